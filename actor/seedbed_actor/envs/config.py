@@ -1,0 +1,38 @@
+"""The [env] settings. The learner passes them to its actors unread."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from seedbed_protos.channel import MAX_STACK
+from seedbed_protos.settings import setting
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    id: str = setting("", "A Gymnasium id, or module:NAME.")
+    kwargs: dict[str, Any] = setting({}, "Arguments for the environment, as a JSON object.")
+    stack: int | None = setting(
+        None, "Observations that the policy sees at once (4 on Atari, else 1).",
+        at_least=1, at_most=MAX_STACK,
+    )  # fmt: skip
+    max_episode_steps: int | None = setting(
+        None, "A time limit in steps, in place of the environment's own.", at_least=1
+    )
+    image_layout: Literal["auto", "channels-first", "channels-last", "flat"] = setting(
+        "auto", "How to read arrays with three axes; 'flat' reads every array as a vector."
+    )
+    image_size: tuple[int, ...] | None = setting(
+        None, "Resize images to HEIGHT,WIDTH (84,84 on Atari).", at_least=1
+    )
+    action_repeat: int | None = setting(None, "Atari: frames per step (4).", at_least=1)
+    sticky_actions: float | None = setting(
+        None, "Atari: the chance that a frame repeats the last action (0.25 for v5 ids, 0 for v4).",
+        at_least=0, at_most=1,
+    )  # fmt: skip
+    noop_max: int | None = setting(
+        None, "Atari: the most no-op frames at a game's start (0 if actions are sticky, else 30).",
+        at_least=0,
+    )  # fmt: skip
+    life_signal: bool = setting(False, "Atari: a lost life ends the return, though not the game.")
+    fire_on_reset: bool = setting(False, "Atari: press FIRE at a game's start.")
+    full_action_space: bool = setting(False, "Atari: all 18 actions, not the game's minimal set.")

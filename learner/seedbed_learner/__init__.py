@@ -1,0 +1,1 @@
+"""The learner: batched inference, unrolls, replay and training. It imports no environment."""

@@ -1,0 +1,1 @@
+"""What actors and the learner share: the wire protocol, its codecs and its limits."""

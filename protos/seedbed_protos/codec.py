@@ -1,0 +1,124 @@
+"""Packs arrays for the wire. The replay stores them in the same form, so nothing is packed twice.
+
+Packed, a field is an array with one entry per row: the values themselves, their bits, or (with
+dtype object) the bytes of a compressed frame.
+"""
+
+import math
+import os
+import struct
+from collections.abc import Iterable
+
+import lz4.block
+import lz4.frame
+import numpy as np
+
+from seedbed_protos import actor_pb2 as pb
+from seedbed_protos.channel import ProtocolError
+from seedbed_protos.spec import Field
+
+# A compressed frame is laid out as a block of LZ4's stream format. Behind a stream header, any
+# number of them unpack in one call, which lets go of the GIL once instead of once per frame.
+_STREAM_END = bytes(4)
+_STORED_BLOCK = 1 << 31
+# Joined blocks lose their borders. A secret marker after each one shows where it really ended.
+_MARKER = os.urandom(8)
+_MARKER_BLOCK = struct.pack("<I", _STORED_BLOCK | len(_MARKER)) + _MARKER
+
+
+def _stream_header(block_size: int) -> bytes:
+    return lz4.frame.LZ4FrameCompressor(block_size=block_size, block_linked=False).begin()
+
+
+_SMALL_FRAME_BYTES = 60_000
+_SMALL_HEADER = _stream_header(lz4.frame.BLOCKSIZE_MAX64KB)
+_LARGE_HEADER = _stream_header(lz4.frame.BLOCKSIZE_MAX4MB)
+
+
+def pack(field: Field, values: np.ndarray) -> np.ndarray:
+    """values: [N, *field.shape]"""
+    values = np.ascontiguousarray(values, field.dtype)
+    if field.codec == pb.CODEC_BITS:
+        return np.packbits(values.reshape(len(values), field.nbytes), axis=1)
+    if field.codec == pb.CODEC_LZ4:
+        blocks = (lz4.block.compress(frame.data.cast("B"), store_size=False) for frame in values)
+        return _objects((struct.pack("<I", len(block)) + block for block in blocks), len(values))
+    return values
+
+
+def unpack(field: Field, packed: np.ndarray) -> np.ndarray:
+    """Undo `pack` on data that was checked on arrival. Leading axes are kept."""
+    if field.codec == pb.CODEC_BITS:
+        bits = np.unpackbits(packed, axis=-1, count=field.nbytes)
+        return bits.view(bool).reshape(*packed.shape[:-1], *field.shape)
+    if field.codec == pb.CODEC_LZ4:
+        return unpack_frames(field, packed.flat, packed.shape)
+    return packed
+
+
+def unpack_frames(field: Field, runs: Iterable[bytes], shape: tuple[int, ...]) -> np.ndarray:
+    """Unpack runs of whole compressed frames to [*shape, *field.shape]."""
+    data = _decompress(field, runs, math.prod(shape) * field.nbytes)
+    return np.frombuffer(data, field.dtype).reshape(*shape, *field.shape)
+
+
+def to_proto(field: Field, values: np.ndarray) -> pb.Array:
+    packed = pack(field, values)
+    if field.codec == pb.CODEC_LZ4:
+        return pb.Array(codec=field.codec, frames=packed.tolist())
+    return pb.Array(codec=field.codec, data=packed.tobytes())
+
+
+def from_proto(field: Field, array: pb.Array, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Check an array from a peer. Returns its values [rows, *field.shape] and its packed form."""
+    if array.codec != field.codec:
+        raise ProtocolError(f"{field.name} must be sent as {pb.Codec.Name(field.codec)}")
+    if field.codec == pb.CODEC_LZ4:
+        frames = list(array.frames)
+        if len(frames) != rows:
+            raise ProtocolError(f"{field.name} has {len(frames)} frames for {rows} rows")
+        return _unpack_checked(field, frames), _objects(frames, rows)
+    if field.codec == pb.CODEC_BITS:
+        packed = from_bytes(field.name, array.data, "uint8", (rows, -(-field.nbytes // 8)))
+    else:
+        packed = from_bytes(field.name, array.data, field.dtype, (rows, *field.shape))
+    return unpack(field, packed), packed
+
+
+def from_bytes(name: str, data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    expected = math.prod(shape) * np.dtype(dtype).itemsize
+    if len(data) != expected:
+        raise ProtocolError(f"{name} has {len(data)} bytes, but {dtype}{shape} takes {expected}")
+    return np.frombuffer(bytearray(data), dtype).reshape(shape)
+
+
+def _objects(frames: Iterable[bytes], count: int) -> np.ndarray:
+    return np.fromiter(frames, object, count)
+
+
+def _decompress(field: Field, runs: Iterable[bytes], size: int) -> bytearray:
+    header = _SMALL_HEADER if field.nbytes <= _SMALL_FRAME_BYTES else _LARGE_HEADER
+    stream = b"".join((header, *runs, _STREAM_END))
+    context = lz4.frame.create_decompression_context()
+    try:
+        data, used, ended = lz4.frame.decompress_chunk(
+            context, stream, max_length=size + 1, return_bytearray=True
+        )
+    except RuntimeError as error:
+        raise ProtocolError(f"{field.name} has a damaged frame: {error}") from error
+    if len(data) != size or used != len(stream) or not ended:
+        raise _wrong_frame_size(field)
+    return data
+
+
+def _unpack_checked(field: Field, frames: list[bytes]) -> np.ndarray:
+    width = field.nbytes + len(_MARKER)
+    data = _decompress(field, [_MARKER_BLOCK.join(frames), _MARKER_BLOCK], len(frames) * width)
+    marked = np.frombuffer(data, np.uint8).reshape(len(frames), width)
+    if marked[:, field.nbytes :].tobytes() != _MARKER * len(frames):
+        raise _wrong_frame_size(field)
+    return marked[:, : field.nbytes].view(field.dtype).reshape(len(frames), *field.shape)
+
+
+def _wrong_frame_size(field: Field) -> ProtocolError:
+    return ProtocolError(f"{field.name} has a frame that does not unpack to {field.nbytes} bytes")

@@ -1,0 +1,152 @@
+"""An environment's spaces, in a form that needs no environment library."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from google.protobuf import json_format
+
+from seedbed_protos import actor_pb2 as pb
+from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_MESSAGE_BYTES, MAX_STACK, ProtocolError
+
+DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+# An LZ4 block holds at most 4 MiB, and noise grows a little when it is compressed.
+_MAX_COMPRESSED_FRAME_BYTES = 4_000_000
+_MIN_COMPRESSED_FRAME_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of the observation: an image (channels, height, width) or a vector."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    categories: tuple[int, ...] = ()  # if categorical: the number of values of each element
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def codec(self) -> pb.Codec:
+        """How the field travels and how it is stored."""
+        if self.dtype == "bool":
+            return pb.CODEC_BITS
+        compressible = _MIN_COMPRESSED_FRAME_BYTES <= self.nbytes <= _MAX_COMPRESSED_FRAME_BYTES
+        return pb.CODEC_LZ4 if self.is_image and compressible else pb.CODEC_RAW
+
+    def stacked(self, depth: int) -> "Field":
+        """The field after `depth` observations are joined along the first axis, oldest first."""
+        shape = (self.shape[0] * depth, *self.shape[1:])
+        return Field(self.name, self.dtype, shape, self.categories * depth)
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """Discrete components with `choices` each, or continuous ones between `low` and `high`."""
+
+    choices: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        if not self.choices:
+            return "continuous"
+        return "discrete" if len(self.choices) == 1 else "multi-discrete"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one action. A single discrete choice is a scalar."""
+        return () if self.kind == "discrete" else (len(self.choices or self.low),)
+
+    @property
+    def dtype(self) -> str:
+        return "int32" if self.choices else "float32"
+
+    @property
+    def size(self) -> int:
+        """The width of a mask or a one-hot action; if continuous, the number of components."""
+        return sum(self.choices) or len(self.low)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    fields: tuple[Field, ...]
+    actions: ActionSpec
+    masked: bool = False
+    seats: int = 1
+    action_repeat: int = 1
+    stack: int = 1
+    native_json: str = ""  # the actor's map from the environment's own spaces to these
+
+    @property
+    def stacked_fields(self) -> tuple[Field, ...]:
+        """The observation as an agent sees it."""
+        return tuple(field.stacked(self.stack) for field in self.fields)
+
+    @property
+    def mask_field(self) -> Field:
+        return Field("mask", "bool", (self.actions.size,))
+
+    def to_proto(self) -> pb.Spaces:
+        return pb.Spaces(
+            fields=[pb.Field(codec=field.codec, **vars(field)) for field in self.fields],
+            actions=pb.ActionSpace(**vars(self.actions)),
+            masked=self.masked,
+            seats=self.seats,
+            action_repeat=self.action_repeat,
+            stack=self.stack,
+            native_json=self.native_json,
+        )
+
+    @classmethod
+    def from_proto(cls, spaces: pb.Spaces) -> "EnvSpec":
+        fields = tuple(_field_from_proto(field) for field in spaces.fields)
+        if not fields or len({field.name for field in fields}) != len(fields):
+            raise ProtocolError("an observation needs one or more fields with distinct names")
+        sent = spaces.actions
+        actions = ActionSpec(tuple(sent.choices), tuple(sent.low), tuple(sent.high))
+        if bool(sent.choices) == bool(sent.low) or len(sent.low) != len(sent.high):
+            raise ProtocolError(f"actions need either choices or pairs of bounds: {actions}")
+        if 0 in actions.choices or (spaces.masked and not actions.choices):
+            raise ProtocolError(f"no action could be chosen or masked in {actions}")
+        if not 1 <= spaces.seats <= MAX_LANES_PER_STREAM or not spaces.action_repeat:
+            raise ProtocolError(f"{spaces.seats} seats, action repeat {spaces.action_repeat}")
+        if not 1 <= spaces.stack <= MAX_STACK:
+            raise ProtocolError(f"the stack depth is {spaces.stack}; the limit is {MAX_STACK}")
+        layout = (spaces.masked, spaces.seats, spaces.action_repeat, spaces.stack)
+        return cls(fields, actions, *layout, spaces.native_json)
+
+    def to_json(self) -> dict[str, Any]:
+        return json_format.MessageToDict(self.to_proto(), preserving_proto_field_name=True)
+
+    @classmethod
+    def from_json(cls, tree: dict[str, Any]) -> "EnvSpec":
+        return cls.from_proto(json_format.ParseDict(tree, pb.Spaces()))
+
+    def differences(self, expected: "EnvSpec") -> str:
+        return "; ".join(
+            f"{name} is {value}, not {getattr(expected, name)}"
+            for name, value in vars(self).items()
+            if value != getattr(expected, name)
+        )
+
+
+def _field_from_proto(sent: pb.Field) -> Field:
+    field = Field(sent.name, sent.dtype, tuple(sent.shape), tuple(sent.categories))
+    if field.dtype not in DTYPES:
+        raise ProtocolError(f"{field} needs one of the types {', '.join(DTYPES)}")
+    if len(field.shape) not in (1, 3) or not 0 < field.nbytes <= MAX_MESSAGE_BYTES:
+        raise ProtocolError(f"{field} needs 1 or 3 axes and 1 to {MAX_MESSAGE_BYTES} bytes")
+    if field.categories and (field.shape != (len(field.categories),) or "int" not in field.dtype):
+        raise ProtocolError(f"{field} needs integers, and one count of categories per element")
+    if sent.codec != field.codec:
+        raise ProtocolError(f"{field} needs {pb.Codec.Name(field.codec)}")
+    return field
