@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -88,6 +88,15 @@ class Update:
     passes: int = 1
 
 
+@runtime_checkable
+class Stateful(Protocol):
+    """A module, an optimiser, or anything else that saves itself as they do."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> Any: ...
+
+
 class Agent(ABC):
     """An algorithm. It knows nothing of gRPC, threads or files.
 
@@ -131,7 +140,7 @@ class Agent(ABC):
     def state_dict(self) -> dict[str, Any]:
         """All that a resumed run needs: tensors, numbers and text, in nested dicts and lists.
 
-        By default, the state of every attribute that is a module or an optimiser.
+        By default, the state of every attribute that has one, such as modules and optimisers.
         """
         return {name: part.state_dict() for name, part in self._stateful_parts().items()}
 
@@ -139,6 +148,5 @@ class Agent(ABC):
         for name, part in self._stateful_parts().items():
             part.load_state_dict(state[name])
 
-    def _stateful_parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
-        stateful = (nn.Module, torch.optim.Optimizer)
-        return {name: part for name, part in vars(self).items() if isinstance(part, stateful)}
+    def _stateful_parts(self) -> dict[str, Stateful]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Stateful)}

@@ -1,0 +1,137 @@
+"""DQN (Mnih et al., Nature 2015), with the loop that Rainbow and BTR build on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.config import QConfig, inherited
+from seedbed_learner.agents.diagnostics import Diagnosis
+from seedbed_learner.agents.exploration import epsilon_greedy
+from seedbed_learner.agents.interface import Acting, Agent, Decision, Update, WindowReplay
+from seedbed_learner.agents.losses.q_learning import huber, q_learning_errors
+from seedbed_learner.agents.losses.reductions import weighted_mean
+from seedbed_learner.agents.target import Target
+from seedbed_learner.batches import Transitions
+from seedbed_learner.networks.encoder import Encoder
+from seedbed_learner.networks.masking import best_action
+from seedbed_learner.networks.noisy import Noise
+from seedbed_learner.networks.q_head import HeadOptions
+from seedbed_learner.networks.q_networks import QNetwork
+from seedbed_learner.networks.torsos import TorsoOptions
+from seedbed_protos.settings import setting
+from seedbed_protos.spec import EnvSpec
+
+
+@dataclass(frozen=True)
+class DQNConfig(QConfig):
+    batch_size: int = inherited(QConfig, "batch_size", 64)
+    epsilon_start: float = setting(
+        1.0, "The chance of a random action at first.", at_least=0, at_most=1
+    )
+    epsilon_end: float = setting(
+        0.01, "The chance of a random action in the end.", at_least=0, at_most=1
+    )
+    epsilon_delay: int = setting(0, "Steps before epsilon begins to fall.", at_least=0)
+    epsilon_steps: int = setting(
+        10_000, "Steps that epsilon's fall takes; if exponential, its time constant.", at_least=1
+    )
+    epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How epsilon falls.")
+
+    def epsilon(self, steps: int) -> float:
+        progress = max(steps - self.epsilon_delay, 0) / self.epsilon_steps
+        left = max(1 - progress, 0) if self.epsilon_decay == "linear" else math.exp(-progress)
+        start, end = self.epsilon_range()
+        return end + (start - end) * left
+
+    def epsilon_range(self) -> tuple[float, float]:
+        return self.epsilon_start, self.epsilon_end
+
+    def torso_options(self) -> TorsoOptions:
+        return TorsoOptions(self.torso)
+
+    def head_options(self) -> HeadOptions:
+        """The last hidden layer belongs to the head, where each stream has its own."""
+        return HeadOptions(self.hidden[-1], self.dueling)
+
+
+class Losses(NamedTuple):
+    losses: Tensor  # [B], before importance weights
+    priorities: Tensor  # [B]
+    next_q: Tensor  # [B, A]: the target network's values, for the log
+
+
+class DQN(Agent):
+    """Subclasses change `build_network` and `losses`."""
+
+    Config: ClassVar[type[DQNConfig]] = DQNConfig
+    config: DQNConfig
+    network: QNetwork
+
+    def __init__(self, config: DQNConfig, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(config, spec, device)
+        encoder = Encoder(spec.stacked_fields, config.torso_options(), config.hidden[:-1])
+        self.network = self.build_network(encoder).to(device)
+        self.target: Target[Any] = Target(self.network, config.target_interval, config.target_rate)
+        self.optimiser = Adam(
+            self.network.parameters(), config.adam_epsilon, config.max_gradient_norm
+        )
+
+    @classmethod
+    def data(cls, config: DQNConfig) -> WindowReplay:
+        return WindowReplay(config.n_step, config.reward_clip)
+
+    def describe(self) -> str:
+        return self.network.description
+
+    def build_network(self, encoder: Encoder) -> QNetwork:
+        return QNetwork(encoder, self.spec.actions.size, self.config.head_options())
+
+    def act(self, network: QNetwork, acting: Acting) -> Decision:
+        q = network(acting.inputs.observation, Noise.NONE if acting.greedy else Noise.PER_ROW)
+        epsilon = 0.0 if acting.greedy else self.config.epsilon(acting.steps)
+        return Decision(epsilon_greedy(q, acting.inputs.mask, epsilon))
+
+    def update(self, batch: Transitions, steps: int) -> Update:
+        diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
+        losses, priorities, next_q = self.losses(batch)
+        loss = weighted_mean(losses, batch.weight)
+        self.optimiser.minimise(loss, self.config.learning_rate)
+        self.target.after_update()
+        metrics: dict[str, Tensor | float] = {
+            "loss": loss.detach(),
+            "mean_q": next_q.mean(),
+            "epsilon": self.config.epsilon(steps),
+        }
+        if diagnosis:
+            metrics.update(diagnosis.finish())
+        return Update(metrics, priorities.detach())
+
+    def losses(self, batch: Transitions) -> Losses:
+        with torch.no_grad():
+            next_q = self.target.network(batch.next_observation, Noise.PER_BATCH)
+            next_action = self.next_action(batch, next_q)
+        q = self.network(batch.observation, Noise.PER_BATCH)
+        errors = q_learning_errors(
+            q, batch.action, batch.reward, batch.discount, next_q, next_action
+        )
+        return Losses(huber(errors), errors.detach().abs(), next_q)
+
+    def next_action(self, batch: Transitions, target_q: Tensor) -> Tensor:
+        """Int64 [B]: the legal action to bootstrap from, given the target's values [B, A]."""
+        if self.config.double_q:
+            online_q = self.network(batch.next_observation, Noise.PER_BATCH)
+            return best_action(online_q, batch.next_mask)
+        return best_action(target_q, batch.next_mask)
+
+    def _diagnose(self, batch: Transitions) -> Diagnosis:
+        # On the next observations: the update aims at the others, which would overstate churn.
+        return Diagnosis(
+            self.network,
+            lambda: self.network(batch.next_observation, Noise.NONE),
+            batch.next_mask,
+            counted=torch.ones_like(batch.reward, dtype=torch.bool),
+        )

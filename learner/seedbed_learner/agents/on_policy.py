@@ -1,0 +1,85 @@
+"""What V-trace and PPO share: their network, their way of acting and their settings."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.config import BuiltInConfig, inherited
+from seedbed_learner.agents.interface import Agent, Decision
+from seedbed_learner.batches import Sequences
+from seedbed_learner.networks.actor_critic import ActorCritic
+from seedbed_learner.networks.encoder import Encoder
+from seedbed_learner.networks.memory import Memory
+from seedbed_learner.networks.policies import ContinuousHead, Policy
+from seedbed_learner.networks.torsos import TorsoOptions
+from seedbed_learner.networks.tower import Tower
+from seedbed_protos.settings import setting
+from seedbed_protos.spec import EnvSpec
+
+
+@dataclass(frozen=True)
+class OnPolicyConfig(BuiltInConfig):
+    batch_size: int = inherited(BuiltInConfig, "batch_size", 8)
+    hidden: tuple[int, ...] = inherited(BuiltInConfig, "hidden", (64, 64))
+    activation: Literal["relu", "tanh"] = setting("relu", "What follows each dense layer.")
+    lstm_size: int = setting(0, "The width of an LSTM after those layers; 0 has none.", at_least=0)
+    trace_lambda: float = setting(
+        0.95, "The lambda of returns and advantages; 0 looks one step ahead.", at_least=0, at_most=1
+    )
+    value_cost: float = setting(0.5, "The weight of half the squared value error.", at_least=0)
+    entropy_cost: float = setting(0.01, "The weight of the policy's entropy.", at_least=0)
+    anneal_steps: int | None = setting(
+        None,
+        "Steps over which the learning rate falls linearly to 0. Unset: it is constant.",
+        at_least=1,
+    )
+
+    def annealing(self, steps: int) -> float:
+        """The share of the learning rate that is left."""
+        return 1.0 if self.anneal_steps is None else max(1 - steps / self.anneal_steps, 0.0)
+
+
+class OnPolicyAgent(Agent):
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous")
+    config: OnPolicyConfig
+    network: ActorCritic
+
+    def __init__(self, config: OnPolicyConfig, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(config, spec, device)
+        self.network = self.build_network().to(device)
+        self.state_size = self.network.state_size
+        self.reads_reward = config.lstm_size > 0
+        self.optimiser = Adam(
+            self.network.parameters(), config.adam_epsilon, config.max_gradient_norm
+        )
+
+    def describe(self) -> str:
+        return self.network.description
+
+    def build_network(self) -> ActorCritic:
+        return ActorCritic(self.spec, self.build_tower)
+
+    def build_tower(self) -> Tower:
+        config, spec = self.config, self.spec
+        options = TorsoOptions(config.torso, orthogonal=True)
+        encoder = Encoder(spec.stacked_fields, options, config.hidden, config.activation)
+        if not config.lstm_size:
+            return Tower(encoder, None)
+        return Tower(encoder, Memory(encoder.width, config.lstm_size, spec.actions, reward_clip=1))
+
+    def decide(self, network: ActorCritic, policy: Policy, state: Tensor, greedy: bool) -> Decision:
+        action = sample = policy.mode() if greedy else policy.sample()
+        extras = {"log_probability": policy.log_probability(sample)}
+        if isinstance(head := network.policy_head, ContinuousHead):
+            # The environment gets a clipped action, but the probability is that of the sample.
+            action, extras["sample"] = head.to_action(sample), sample
+        return Decision(action, state if self.state_size else None, extras)
+
+    def samples(self, batch: Sequences) -> Tensor:
+        """What the policy drew at each step, [R - 1, B, ...]; zero where there was no step."""
+        samples = batch.extras.get("sample", batch.action)[:-1]
+        valid = batch.valid if samples.dim() == 2 else batch.valid.unsqueeze(2)
+        return torch.where(valid, samples, 0)

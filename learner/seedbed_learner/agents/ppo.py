@@ -1,0 +1,156 @@
+"""Proximal policy optimisation (Schulman et al., arXiv 1707.06347)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from seedbed_learner.agents.config import inherited
+from seedbed_learner.agents.interface import Acting, Decision, Rounds, Update
+from seedbed_learner.agents.losses.policy_gradient import clipped_surrogate_losses
+from seedbed_learner.agents.losses.reductions import valid_mean
+from seedbed_learner.agents.losses.returns import generalised_advantages
+from seedbed_learner.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from seedbed_learner.agents.sequences import Index, outcomes, select
+from seedbed_learner.batches import Inputs, Sequences
+from seedbed_learner.networks.actor_critic import ActorCritic
+from seedbed_protos.settings import SettingError, setting
+
+_METRICS = ("loss", "policy_loss", "value_loss", "entropy", "approximate_kl", "clipped_share")
+
+
+@dataclass(frozen=True)
+class PPOConfig(OnPolicyConfig):
+    unroll_length: int = inherited(OnPolicyConfig, "unroll_length", 64)
+    activation: Literal["relu", "tanh"] = inherited(OnPolicyConfig, "activation", "tanh")
+    entropy_cost: float = inherited(OnPolicyConfig, "entropy_cost", 0.0)
+    adam_epsilon: float = inherited(OnPolicyConfig, "adam_epsilon", 1e-5)
+    max_gradient_norm: float = inherited(OnPolicyConfig, "max_gradient_norm", 0.5)
+    epochs: int = setting(8, "Passes over each round.", at_least=1)
+    minibatches: int = setting(4, "Gradient steps in each pass.", at_least=1)
+    clip_range: float = setting(0.2, "How far from 1 a probability ratio may pay.", above=0)
+    anneal_clip_range: bool = setting(False, "The clip range falls with the learning rate.")
+    normalise_observations: bool = setting(True, "Standardise vectors by running statistics.")
+    normalise_values: bool = setting(True, "Learn returns standardised by running statistics.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parts = self.batch_size * (1 if self.lstm_size else self.unroll_length)
+        if self.minibatches > parts:
+            kind = "unrolls, which an LSTM needs whole" if self.lstm_size else "rows"
+            raise SettingError(
+                f"--agent.minibatches is {self.minibatches}, but a round has only {parts} {kind}. "
+                "Lower it, or raise --agent.batch-size."
+            )
+
+
+@dataclass
+class _Steps:
+    """What stays fixed through a round's epochs: sequences [T, B], or loose steps [N]."""
+
+    inputs: Inputs
+    sample: Tensor
+    log_probability: Tensor
+    advantage: Tensor
+    value_target: Tensor
+    valid: Tensor
+
+    def select(self, index: Index) -> "_Steps":
+        tensors = (self.sample, self.log_probability, self.advantage, self.value_target, self.valid)
+        return _Steps(select(self.inputs, index), *(tensor[index] for tensor in tensors))
+
+
+class PPO(OnPolicyAgent):
+    Config: ClassVar[type[PPOConfig]] = PPOConfig
+    config: PPOConfig
+
+    @classmethod
+    def data(cls, config: PPOConfig) -> Rounds:
+        return Rounds()
+
+    def build_network(self) -> ActorCritic:
+        config = self.config
+        return ActorCritic(
+            self.spec, self.build_tower, config.normalise_observations, config.normalise_values
+        )
+
+    def act(self, network: ActorCritic, acting: Acting) -> Decision:
+        policy, value, state = network(acting.inputs, acting.state)
+        decision = self.decide(network, policy, state, acting.greedy)
+        moments = network.value_moments
+        decision.extras["value"] = value if moments is None else moments.restore(value)
+        return decision
+
+    def update(self, batch: Sequences, steps: int) -> Update:
+        config = self.config
+        if not batch.valid.any():
+            return Update({"loss": 0.0}, passes=config.epochs)
+        round_ = self._prepare(batch)
+        annealing = config.annealing(steps)
+        clip_range = config.clip_range * (annealing if config.anneal_clip_range else 1.0)
+        records = []
+        for minibatch, state in self._minibatches(round_, batch.state):
+            loss, record = self._loss(minibatch, state, clip_range)
+            self.optimiser.minimise(loss, config.learning_rate * annealing)
+            records.append(record)
+        if self.network.normaliser is not None:
+            # Only now, so that the round is trained on as the policy that played it saw it.
+            self.network.normaliser.observe(round_.inputs.observation, round_.valid)
+        means = torch.stack(records).mean(0)
+        return Update(dict(zip(_METRICS, means.unbind(), strict=True)), passes=config.epochs)
+
+    def _prepare(self, batch: Sequences) -> _Steps:
+        config, valid, values = self.config, batch.valid, batch.extras["value"]
+        reward, discount = outcomes(batch, config.discount, config.reward_clip)
+        advantage = generalised_advantages(
+            values[:-1], values[1:], reward, discount, valid, config.trace_lambda
+        )
+        target = torch.where(valid, values[:-1] + advantage, 0.0)
+        if (moments := self.network.value_moments) is not None:
+            moments.observe(target[valid])
+            target = moments.normalise(target)
+        deviation, mean = torch.std_mean(advantage[valid], correction=0)
+        return _Steps(
+            select(batch.inputs, slice(-1)),
+            self.samples(batch),
+            batch.extras["log_probability"][:-1],
+            (advantage - mean) / (deviation + 1e-8),
+            target,
+            valid,
+        )
+
+    def _minibatches(self, round_: _Steps, state: Tensor) -> Iterator[tuple[_Steps, Tensor]]:
+        """Each epoch's random parts, with their first states. No part is only padding."""
+        recurrent = self.state_size > 0
+        places = (round_.valid.any(0) if recurrent else round_.valid).nonzero()
+        for _ in range(self.config.epochs):
+            shuffled = places[torch.randperm(len(places), device=places.device)]
+            for part in shuffled.tensor_split(min(self.config.minibatches, len(places))):
+                if recurrent:
+                    yield round_.select((slice(None), part[:, 0])), state[part[:, 0]]
+                else:
+                    yield round_.select(part.unbind(1)), state
+
+    def _loss(self, steps: _Steps, state: Tensor, clip_range: float) -> tuple[Tensor, Tensor]:
+        """The loss, and the values of _METRICS."""
+        config = self.config
+        policy, values, _ = self.network(steps.inputs, state)
+        log_ratio = policy.log_probability(steps.sample) - steps.log_probability
+        valid = steps.valid if self.state_size else None  # loose steps are all valid
+        if valid is not None:
+            log_ratio = torch.where(valid, log_ratio, 0.0)
+        ratio = log_ratio.exp()
+        policy_loss = valid_mean(
+            clipped_surrogate_losses(ratio, steps.advantage, clip_range), valid
+        )
+        value_loss = 0.5 * valid_mean((steps.value_target - values).square(), valid)
+        with torch.set_grad_enabled(config.entropy_cost > 0):
+            entropy = valid_mean(policy.entropy(), valid)
+        loss = policy_loss + config.value_cost * value_loss - config.entropy_cost * entropy
+        with torch.no_grad():
+            change = ratio - 1
+            kl = valid_mean(change - log_ratio, valid)
+            clipped = valid_mean((change.abs() > clip_range).float(), valid)
+            return loss, torch.stack([loss, policy_loss, value_loss, entropy, kl, clipped])

@@ -1,0 +1,157 @@
+"""R2D2 (Kapturowski et al., ICLR 2019): recurrent Q-learning on replayed unrolls."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.config import QConfig, inherited
+from seedbed_learner.agents.diagnostics import Diagnosis
+from seedbed_learner.agents.exploration import epsilon_greedy
+from seedbed_learner.agents.interface import Acting, Agent, Decision, UnrollReplay, Update
+from seedbed_learner.agents.losses.q_learning import n_step_q_errors, sequence_priorities
+from seedbed_learner.agents.losses.reductions import valid_mean, weighted_mean
+from seedbed_learner.agents.sequences import outcomes, select
+from seedbed_learner.agents.target import Target
+from seedbed_learner.batches import Sequences
+from seedbed_learner.networks.encoder import Encoder
+from seedbed_learner.networks.masking import best_action
+from seedbed_learner.networks.memory import Memory
+from seedbed_learner.networks.recurrent_q import RecurrentQNetwork
+from seedbed_learner.networks.torsos import TorsoOptions
+from seedbed_learner.networks.tower import Tower
+from seedbed_protos.settings import setting
+from seedbed_protos.spec import EnvSpec
+
+
+@dataclass(frozen=True)
+class R2D2Config(QConfig):
+    unroll_length: int = inherited(QConfig, "unroll_length", 16)
+    hidden: tuple[int, ...] = inherited(QConfig, "hidden", (64,))
+    n_step: int = inherited(QConfig, "n_step", 5)
+    max_gradient_norm: float = inherited(QConfig, "max_gradient_norm", 40.0)
+    lstm_size: int = setting(64, "The width of the LSTM, and of the head after it.", at_least=1)
+    burn_in: int = setting(
+        4, "Rows replayed before an unroll, only to refresh the stored state.", at_least=0
+    )
+    value_rescaling: bool = setting(True, "Learn roughly the square root of the return.")
+    priority_max_share: float = setting(
+        0.9,
+        "The share of an unroll's largest error in its priority; the rest is its mean error.",
+        at_least=0,
+        at_most=1,
+    )
+    epsilon_base: float = setting(
+        0.4,
+        "The chance of a random action in the most exploring environment.",
+        at_least=0,
+        at_most=1,
+    )
+    epsilon_exponent: float = setting(
+        7.0, "The least exploring environment has epsilon-base ** (1 + this).", at_least=0
+    )
+
+
+class R2D2(Agent):
+    Config: ClassVar[type[R2D2Config]] = R2D2Config
+    config: R2D2Config
+    network: RecurrentQNetwork
+    reads_reward = True
+
+    def __init__(self, config: R2D2Config, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(config, spec, device)
+        encoder = Encoder(spec.stacked_fields, TorsoOptions(config.torso), config.hidden)
+        memory = Memory(encoder.width, config.lstm_size, spec.actions, config.reward_clip)
+        tower = Tower(encoder, memory)
+        self.network = RecurrentQNetwork(tower, spec.actions.size, config.dueling).to(device)
+        self.state_size = tower.state_size
+        self.target = Target(self.network, config.target_interval, config.target_rate)
+        self.optimiser = Adam(
+            self.network.parameters(), config.adam_epsilon, config.max_gradient_norm
+        )
+        self._trained = slice(config.burn_in, config.burn_in + config.unroll_length)
+
+    @classmethod
+    def data(cls, config: R2D2Config) -> UnrollReplay:
+        return UnrollReplay(config.burn_in, lookahead=config.n_step)
+
+    def describe(self) -> str:
+        return self.network.description
+
+    def act(self, network: RecurrentQNetwork, acting: Acting) -> Decision:
+        q, state = network.step(acting.inputs, acting.state)
+        epsilon = 0.0 if acting.greedy else self.epsilons(acting.spread).unsqueeze(1)
+        return Decision(epsilon_greedy(q, acting.inputs.mask, epsilon), state, {"q": q})
+
+    def epsilons(self, spread: Tensor) -> Tensor:
+        """The ladder of Ape-X (Horgan et al., arXiv 1803.00933), at places in [0, 1)."""
+        return self.config.epsilon_base ** (1 + self.config.epsilon_exponent * spread)
+
+    def first_priorities(self, unrolls: Sequences) -> Tensor:
+        # The values recorded while acting stand in for both networks.
+        q = unrolls.extras["q"]
+        next_q = q[self.config.burn_in + 1 :]
+        return self._priorities(unrolls, self._errors(unrolls, q[self._trained], next_q, next_q))
+
+    def update(self, batch: Sequences, steps: int) -> Update:
+        diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
+        q, selector_q, target_q = self.replay(batch)
+        errors = self._errors(batch, q, selector_q, target_q)
+        loss = weighted_mean(0.5 * errors.square().sum(0), batch.weight)
+        self.optimiser.minimise(loss, self.config.learning_rate)
+        self.target.after_update()
+        metrics: dict[str, Tensor | float] = {
+            "loss": loss.detach(),
+            "mean_q": valid_mean(q.detach().mean(2), batch.valid[self._trained]),
+        }
+        if diagnosis:
+            metrics.update(diagnosis.finish())
+        return Update(metrics, self._priorities(batch, errors))
+
+    def replay(self, batch: Sequences) -> tuple[Tensor, Tensor, Tensor]:
+        """Values [rows, B, A] from the stored state.
+
+        First the online network's on the trained rows, which alone carry a gradient. Then, on all
+        rows after the first trained one, those that pick the next action and the target's.
+        """
+        inputs, state, trained = batch.inputs, batch.state, self._trained
+        with torch.no_grad():
+            target_q = self.target.network.unroll(inputs, state)[0][trained.start + 1 :]
+            if trained.start:
+                _, state = self.network.tower.unroll(select(inputs, slice(trained.start)), state)
+        q, state = self.network.unroll(select(inputs, trained), state)
+        if not self.config.double_q:
+            return q, target_q, target_q
+        with torch.no_grad():
+            lookahead_q, _ = self.network.unroll(select(inputs, slice(trained.stop, None)), state)
+            selector_q = torch.cat([q[1:], lookahead_q])
+        return q, selector_q, target_q
+
+    def _errors(self, batch: Sequences, q: Tensor, selector_q: Tensor, target_q: Tensor) -> Tensor:
+        config, start, mask = self.config, self.config.burn_in, batch.inputs.mask
+        reward, discount = outcomes(batch, config.discount, config.reward_clip)
+        return n_step_q_errors(
+            q,
+            batch.action[self._trained],
+            reward[start:],
+            discount[start:],
+            target_q,
+            best_action(selector_q, None if mask is None else mask[start + 1 :]),
+            batch.valid[start:],
+            config.n_step,
+            config.value_rescaling,
+        )
+
+    def _priorities(self, batch: Sequences, errors: Tensor) -> Tensor:
+        valid = batch.valid[self._trained]
+        return sequence_priorities(errors, valid, self.config.priority_max_share)
+
+    def _diagnose(self, batch: Sequences) -> Diagnosis:
+        inputs = select(batch.inputs, slice(self._trained.stop))
+        counted = batch.valid[: self._trained.stop].clone()
+        counted[: self._trained.start] = False
+        return Diagnosis(
+            self.network, lambda: self.network.unroll(inputs, batch.state)[0], inputs.mask, counted
+        )

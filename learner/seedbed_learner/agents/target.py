@@ -1,0 +1,42 @@
+"""The slow copy of a network that Q-learning bootstraps from."""
+
+import copy
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Target(Generic[Network]):
+    """Every `interval` updates it moves `rate` of the way to the online network."""
+
+    def __init__(self, online: Network, interval: int, rate: float) -> None:
+        self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        self.interval, self.rate = interval, rate
+        self.updates = 0
+        self._online = online
+
+    def after_update(self) -> None:
+        self.updates += 1
+        if self.updates % self.interval == 0:
+            self._follow()
+
+    @torch.no_grad()
+    def _follow(self) -> None:
+        own: list[torch.Tensor] = list(self.network.parameters())
+        online: list[torch.Tensor] = list(self._online.parameters())
+        if self.rate == 1:
+            torch._foreach_copy_(own, online)
+        else:
+            torch._foreach_lerp_(own, online, self.rate)
+        if buffers := list(self.network.buffers()):
+            torch._foreach_copy_(buffers, list(self._online.buffers()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"network": self.network.state_dict(), "updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.updates = state["updates"]

@@ -1,0 +1,64 @@
+"""IMPALA's actor-critic (Espeholt et al., arXiv 1802.01561)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+
+from seedbed_learner.agents.config import inherited
+from seedbed_learner.agents.interface import Acting, Decision, Queue, Update
+from seedbed_learner.agents.losses.policy_gradient import policy_gradient_losses
+from seedbed_learner.agents.losses.returns import vtrace
+from seedbed_learner.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from seedbed_learner.agents.sequences import outcomes, select
+from seedbed_learner.batches import Sequences
+from seedbed_learner.networks.actor_critic import ActorCritic
+from seedbed_protos.settings import setting
+
+
+@dataclass(frozen=True)
+class VTraceConfig(OnPolicyConfig):
+    trace_lambda: float = inherited(OnPolicyConfig, "trace_lambda", 1.0)
+    max_gradient_norm: float = inherited(OnPolicyConfig, "max_gradient_norm", 40.0)
+    max_lag: int = setting(2, "Actions are held while this many batches wait.", at_least=1)
+
+
+class VTrace(OnPolicyAgent):
+    Config: ClassVar[type[VTraceConfig]] = VTraceConfig
+    config: VTraceConfig
+
+    @classmethod
+    def data(cls, config: VTraceConfig) -> Queue:
+        return Queue(config.max_lag)
+
+    def act(self, network: ActorCritic, acting: Acting) -> Decision:
+        policy, state = network.policy(acting.inputs, acting.state)
+        return self.decide(network, policy, state, acting.greedy)
+
+    def update(self, batch: Sequences, steps: int) -> Update:
+        config, valid = self.config, batch.valid
+        policy, values, state = self.network(select(batch.inputs, slice(-1)), batch.state)
+        log_probability = policy.log_probability(self.samples(batch))
+        with torch.no_grad():
+            last_value = self.network.value(select(batch.inputs, slice(-1, None)), state)
+            next_values = torch.cat([values[1:], last_value])
+            ratio = (log_probability - batch.extras["log_probability"][:-1]).exp_()
+            reward, discount = outcomes(batch, config.discount, config.reward_clip)
+            errors, advantages = vtrace(
+                values, next_values, reward, discount, ratio, valid, config.trace_lambda
+            )
+            targets = values + errors
+            shares = valid.flatten() / valid.sum().clamp_(min=1)  # for means over the steps
+        policy_loss = policy_gradient_losses(log_probability, advantages).flatten() @ shares
+        value_loss = 0.5 * ((targets - values).square().flatten() @ shares)
+        entropy = policy.entropy().flatten() @ shares
+        loss = policy_loss + config.value_cost * value_loss - config.entropy_cost * entropy
+        self.optimiser.minimise(loss, config.learning_rate * config.annealing(steps))
+        return Update(
+            {
+                "loss": loss.detach(),
+                "policy_loss": policy_loss.detach(),
+                "value_loss": value_loss.detach(),
+                "entropy": entropy.detach(),
+            }
+        )

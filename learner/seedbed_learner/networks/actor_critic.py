@@ -1,0 +1,90 @@
+"""The network of the policy-gradient agents."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from seedbed_learner.batches import Inputs
+from seedbed_learner.networks.normalisers import ObservationNormaliser, RunningMoments
+from seedbed_learner.networks.policies import Policy, build_policy_head
+from seedbed_learner.networks.torsos import initialise_orthogonally
+from seedbed_learner.networks.tower import Tower
+from seedbed_protos.spec import EnvSpec
+
+
+class ActorCritic(nn.Module):
+    """A policy and a value function.
+
+    They share a tower if there is an image, whose features are dear. Otherwise each has its own,
+    so that large value errors do not disturb the policy, and the state is both towers' states.
+
+    Every method takes rows [B], with a state that is zero on first rows, or sequences [T, B].
+    Values are in the units of `value_moments`, if there is one.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        build_tower: Callable[[], Tower],
+        normalise_observations: bool = False,
+        normalise_values: bool = False,
+    ) -> None:
+        super().__init__()
+        shared = any(field.is_image for field in spec.fields)
+        self.tower = build_tower()
+        self.value_tower = None if shared else build_tower()
+        self.policy_head = build_policy_head(self.tower.width, spec.actions)
+        self.value_head = nn.Linear(self.tower.width, 1)
+        initialise_orthogonally(self.policy_head, gain=0.01)  # start close to uniform
+        initialise_orthogonally(self.value_head, gain=1.0)
+        fields = spec.stacked_fields
+        self.normaliser = ObservationNormaliser(fields) if normalise_observations else None
+        self.value_moments = RunningMoments() if normalise_values else None
+        self.state_size = self.tower.state_size * (1 if shared else 2)
+        sharing = "shared by" if shared else "one each for"
+        self.description = (
+            f"{self.tower.description}, {sharing} the {spec.actions.kind} policy and the value"
+        )
+
+    def forward(self, inputs: Inputs, state: Tensor) -> tuple[Policy, Tensor, Tensor]:
+        """The policy, the values and the next state."""
+        inputs = self._normalised(inputs)
+        if self.value_tower is None:
+            features, state = _run(self.tower, inputs, state)
+            value_features = features
+        elif self.state_size:
+            policy_state, value_state = state.chunk(2, 1)
+            features, policy_state = _run(self.tower, inputs, policy_state)
+            value_features, value_state = _run(self.value_tower, inputs, value_state)
+            state = torch.cat([policy_state, value_state], 1)
+        else:
+            features, _ = _run(self.tower, inputs, state)
+            value_features, _ = _run(self.value_tower, inputs, state)
+        value = self.value_head.forward(value_features).squeeze(-1)
+        return self.policy_head.forward(features, inputs.mask), value, state
+
+    def policy(self, inputs: Inputs, state: Tensor) -> tuple[Policy, Tensor]:
+        """The policy and the next state, without the value's work where that is possible."""
+        if self.state_size:
+            policy, _, state = self.forward(inputs, state)
+            return policy, state
+        features, _ = _run(self.tower, self._normalised(inputs), state)
+        return self.policy_head.forward(features, inputs.mask), state
+
+    def value(self, inputs: Inputs, state: Tensor) -> Tensor:
+        """The values alone."""
+        tower = self.value_tower or self.tower
+        own_state = state[:, self.state_size - tower.state_size :]
+        features, _ = _run(tower, self._normalised(inputs), own_state)
+        return self.value_head.forward(features).squeeze(-1)
+
+    def _normalised(self, inputs: Inputs) -> Inputs:
+        if self.normaliser is None:
+            return inputs
+        return replace(inputs, observation=self.normaliser.forward(inputs.observation))
+
+
+def _run(tower: Tower, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
+    return tower.step(inputs, state) if inputs.first.dim() == 1 else tower.unroll(inputs, state)

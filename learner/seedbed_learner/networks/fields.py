@@ -1,0 +1,45 @@
+"""From an observation's stored fields to the floats that a network reads."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from seedbed_protos.spec import Field
+
+
+class OneHot(nn.Module):
+    """Integers [..., K], each below its count of `categories`, to float [..., sum(categories)]."""
+
+    offsets: Tensor
+
+    def __init__(self, categories: Sequence[int]) -> None:
+        super().__init__()
+        *offsets, self.width = accumulate(categories, initial=0)
+        self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        zeros = torch.zeros(*values.shape[:-1], self.width, device=values.device)
+        return zeros.scatter_(-1, values + self.offsets, 1.0)
+
+
+class FieldReader(nn.Module):
+    """One field as float32 [B, *shape]: categories one-hot, uint8 images in [0, 1]."""
+
+    def __init__(self, field: Field, channels_last: bool) -> None:
+        super().__init__()
+        self.name = field.name
+        self.shape = (sum(field.categories),) if field.categories else field.shape
+        self.one_hot = OneHot(field.categories) if field.categories else None
+        self.is_pixels = field.is_image and field.dtype == "uint8"
+        self.channels_last = channels_last and field.is_image
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        values = observation[self.name]
+        if self.one_hot is not None:
+            return self.one_hot(values)
+        if self.channels_last:
+            # Reordered first, while a pixel is one byte and not four.
+            values = values.contiguous(memory_format=torch.channels_last)
+        return values.float().mul_(1 / 255) if self.is_pixels else values.float()

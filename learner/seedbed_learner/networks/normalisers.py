@@ -1,0 +1,67 @@
+"""Running statistics. They are buffers, so they are published and saved with the weights."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from seedbed_protos.spec import Field
+
+_OBSERVATION_LIMIT = 10.0  # in standard deviations
+
+
+class RunningMoments(nn.Module):
+    """The mean and deviation of everything that `observe` has seen; 0 and 1 before that."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    deviation: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+        self.register_buffer("deviation", torch.ones(shape))
+
+    def observe(self, values: Tensor) -> None:
+        """Add float32 [N, *shape], N > 0, by the parallel formula of Chan et al."""
+        variance, mean = torch.var_mean(values, 0, correction=0)
+        share = len(values) / self.count.add_(len(values))
+        between = (mean - self.mean).square() * share * (1 - share)
+        self.variance.lerp_(variance, share).add_(between)
+        self.mean.lerp_(mean, share)
+        torch.sqrt(self.variance + 1e-8, out=self.deviation)
+
+    def normalise(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.deviation
+
+    def restore(self, normalised: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, normalised, self.deviation)
+
+
+class ObservationNormaliser(nn.Module):
+    """Standardises vectors of numbers. Images, bits and categories have a scale already."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        super().__init__()
+        chosen = [f for f in fields if not (f.is_image or f.categories or f.dtype == "bool")]
+        self.names = [field.name for field in chosen]
+        self.moments = nn.ModuleList(RunningMoments(field.shape) for field in chosen)
+
+    def forward(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+        normalised = dict(observation)
+        for name, moments in self._by_name():
+            standard = moments.normalise(observation[name].float())
+            normalised[name] = standard.clamp_(-_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)
+        return normalised
+
+    def observe(self, observation: dict[str, Tensor], counted: Tensor) -> None:
+        """Add the rows where `counted`, which has the observation's leading axes, is True."""
+        for name, moments in self._by_name():
+            moments.observe(observation[name][counted].float())
+
+    def _by_name(self) -> list[tuple[str, RunningMoments]]:
+        return list(zip(self.names, cast(Sequence[RunningMoments], self.moments), strict=True))

@@ -1,0 +1,58 @@
+"""From features to outputs per action: plain or dueling, with or without noise."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from seedbed_learner.networks.noisy import Noise, NoisyLinear, PlainLinear
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    hidden: int  # the width of each stream's hidden layer
+    dueling: bool = False
+    noise_scale: float = 0.0  # 0 gives plain layers
+
+
+class Stream(nn.Module):
+    def __init__(self, inputs: int, outputs: int, options: HeadOptions) -> None:
+        super().__init__()
+        self.hidden = _linear(inputs, options.hidden, options.noise_scale)
+        self.activation = nn.ReLU()
+        self.output = _linear(options.hidden, outputs, options.noise_scale)
+
+    def forward(self, features: Tensor, noise: Noise) -> Tensor:
+        hidden = self.activation(self.hidden.forward(features, noise))
+        return self.output.forward(hidden, noise)
+
+
+class QHead(nn.Module):
+    """Float [B, ..., inputs] to [B, ..., A], or to [B, ..., A, atoms] if there are atoms.
+
+    Dueling follows Wang et al., arXiv 1511.06581.
+    """
+
+    def __init__(self, inputs: int, actions: int, options: HeadOptions, atoms: int = 0) -> None:
+        super().__init__()
+        self.atoms = atoms
+        self.advantage = Stream(inputs, actions * (atoms or 1), options)
+        self.value = Stream(inputs, atoms or 1, options) if options.dueling else None
+        kinds = ["noisy"] * bool(options.noise_scale) + ["dueling"] * options.dueling
+        self.description = " ".join([*kinds, f"head of {options.hidden}"])
+
+    def forward(self, features: Tensor, noise: Noise) -> Tensor:
+        advantage = self.advantage.forward(features, noise)
+        if self.atoms:
+            advantage = advantage.unflatten(-1, (-1, self.atoms))
+        if self.value is None:
+            return advantage
+        value = self.value.forward(features, noise)
+        if self.atoms:
+            return advantage + (value.unsqueeze(-2) - advantage.mean(-2, keepdim=True))
+        return advantage + (value - advantage.mean(-1, keepdim=True))
+
+
+def _linear(inputs: int, outputs: int, noise_scale: float) -> NoisyLinear | PlainLinear:
+    if noise_scale:
+        return NoisyLinear(inputs, outputs, noise_scale)
+    return PlainLinear(inputs, outputs)
