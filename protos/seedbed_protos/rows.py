@@ -40,6 +40,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self.kind)
 
+    def select(self, keep: np.ndarray) -> "Rows":
+        """A copy of some rows, without the episodes. keep: bool [N]"""
+        return Rows(
+            self.lanes[keep],
+            self.kind[keep],
+            self.reward[keep],
+            {name: values[keep] for name, values in self.observation.items()},
+            None if self.mask is None else self.mask[keep],
+            None if self.cut is None else self.cut[keep],
+        )
+
 
 def encode_rows(spec: EnvSpec, rows: Rows) -> pb.Rows:
     message = pb.Rows(

@@ -17,7 +17,8 @@ class NotInstalledError(SettingError):
 def require_allowed(reference: str, allowed: Collection[str]) -> None:
     """Refuse a `module:NAME` that came from a peer or a file, unless the user named the module."""
     module, colon, _ = reference.partition(":")
-    if colon and module not in allowed:
+    # "ale_py:" is only Gymnasium's spelling of an Atari id.
+    if colon and module not in allowed and module != "ale_py":
         raise SettingError(
             f"{reference!r} needs the module {module!r}, and importing it runs its code. "
             f"If you trust it, pass --allow-module {module} (allow_modules=[{module!r}] in Python)."

@@ -1,10 +1,10 @@
 """The [env] settings. The learner passes them to its actors unread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from seedbed_protos.channel import MAX_STACK
-from seedbed_protos.settings import setting
+from seedbed_protos.settings import SettingError, setting
 
 
 @dataclass(frozen=True)
@@ -36,3 +36,14 @@ class EnvConfig:
     life_signal: bool = setting(False, "Atari: a lost life ends the return, though not the game.")
     fire_on_reset: bool = setting(False, "Atari: press FIRE at a game's start.")
     full_action_space: bool = setting(False, "Atari: all 18 actions, not the game's minimal set.")
+
+    @classmethod
+    def from_json(cls, tree: dict[str, Any]) -> "EnvConfig":
+        """Settings that another process has already checked."""
+        if unknown := tree.keys() - {field.name for field in fields(cls)}:
+            raise SettingError(
+                f"This actor does not know the setting env.{min(unknown)}; install the learner's "
+                "version of Seedbed."
+            )
+        config = cls(**tree)
+        return replace(config, image_size=tuple(config.image_size)) if config.image_size else config

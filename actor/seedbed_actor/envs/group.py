@@ -27,3 +27,8 @@ class EnvGroup(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def derive_seeds(seed: int, count: int) -> list[int]:
+    """Unrelated seeds, even from neighbouring ones. They fit the int32 that emulators want."""
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()

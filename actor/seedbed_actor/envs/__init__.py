@@ -1,0 +1,1 @@
+"""One adapter per family of environments. `registry` is the way in."""

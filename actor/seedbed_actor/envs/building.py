@@ -1,0 +1,122 @@
+"""Builds environments from their source, and picks the adapter that fits them."""
+
+import contextlib
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
+from gymnasium.envs.registration import load_env_creator
+
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.games import ParallelTable, TurnTable
+from seedbed_actor.envs.group import EnvGroup
+from seedbed_actor.envs.lookup import Source, not_installed
+from seedbed_actor.envs.loop import LoopGroup, Table
+from seedbed_actor.envs.single import SingleTable
+from seedbed_actor.envs.vector import VectorGroup
+from seedbed_protos.settings import SettingError, nearest
+from seedbed_protos.user_modules import NotInstalledError
+
+
+def build_group(config: EnvConfig, source: Source, envs: int) -> EnvGroup:
+    with _explained(config, source):
+        kwargs = dict(config.kwargs)
+        if config.max_episode_steps:
+            kwargs["max_episode_steps"] = config.max_episode_steps
+        if isinstance(source, Registration) and _has_vector_class(source, kwargs):
+            env = gymnasium.make_vec(source, envs, "vector_entry_point", **kwargs)
+            return VectorGroup.from_env(config, env)
+        return LoopGroup(config, [_table(config, build_env(config, source)) for _ in range(envs)])
+
+
+def build_env(config: EnvConfig, source: Source, render_mode: str | None = None) -> Any:
+    kwargs: dict[str, Any] = config.kwargs | ({"render_mode": render_mode} if render_mode else {})
+    limit = config.max_episode_steps
+    with _explained(config, source):
+        if isinstance(source, Registration):
+            if source.entry_point is None:
+                raise SettingError(f"{config.id} has only a vector class; register an entry_point.")
+            # The groups check every step themselves, and raise where Gymnasium would only warn.
+            kwargs |= {"disable_env_checker": True} | (
+                {"max_episode_steps": limit} if limit else {}
+            )
+            return gymnasium.make(source, **kwargs)
+        env = source(**kwargs)
+    if isinstance(env, gymnasium.Env):
+        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+    if not _is(env, "pettingzoo", "AECEnv") and not _is(env, "pettingzoo", "ParallelEnv"):
+        raise SettingError(
+            f"{config.id} must return one Gymnasium or PettingZoo environment, not {env!r:.80}."
+        )
+    return env
+
+
+def _table(config: EnvConfig, env: Any) -> Table:
+    if _is(env, "pettingzoo", "AECEnv"):
+        return TurnTable(config, env)
+    if _is(env, "pettingzoo", "ParallelEnv"):
+        return ParallelTable(config, env)
+    if _is(env.unwrapped, "seedbed_actor.envs.hanabi", "Hanabi"):
+        from seedbed_actor.envs.hanabi import HanabiTable
+
+        return HanabiTable(env)
+    return SingleTable(env)
+
+
+def _is(env: Any, module: str, class_name: str) -> bool:
+    """isinstance, without importing an optional package."""
+    return module in sys.modules and isinstance(env, getattr(sys.modules[module], class_name))
+
+
+def _has_vector_class(source: Registration, kwargs: dict[str, Any]) -> bool:
+    """Whether there is a native vector class that takes these arguments."""
+    if source.vector_entry_point is None or source.additional_wrappers:
+        return False
+    limit = {"max_episode_steps": 1} if source.max_episode_steps else {}
+    try:
+        signature = inspect.signature(_load(source.vector_entry_point))
+        signature.bind(num_envs=1, **(source.kwargs | limit | kwargs))
+    except TypeError:
+        return source.entry_point is None
+    return True
+
+
+def _load(entry_point: Any) -> Any:
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+@contextlib.contextmanager
+def _explained(config: EnvConfig, source: Source) -> Iterator[None]:
+    """Turn the failures that a setting or an install can mend into one sentence each."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise not_installed(config.id, error.name or str(error)) from None
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise NotInstalledError(f"{config.id} cannot be built: {error}") from None
+    except TypeError as error:
+        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if unknown and unknown[1] in (*config.kwargs, "render_mode"):
+            valid = [parameter.name for parameter in _parameters(source)]
+            hint = f" Did you mean {nearest(unknown[1], valid)!r}?" if valid else ""
+            raise SettingError(f"{config.id} takes no argument {unknown[1]!r}.{hint}") from None
+        for parameter in _parameters(source):
+            if re.search(rf"missing \d+ required .*'{parameter.name}'", str(error)):
+                message = f"{config.id} needs the argument {parameter.name!r} in --env.kwargs."
+                raise SettingError(message) from None
+        raise
+
+
+def _parameters(source: Source) -> list[inspect.Parameter]:
+    if isinstance(source, Registration):
+        source = _load(source.entry_point or source.vector_entry_point)
+    assert callable(source)
+    return [
+        parameter
+        for parameter in inspect.signature(source).parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]

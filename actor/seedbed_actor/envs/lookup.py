@@ -1,0 +1,138 @@
+"""Finds what an environment's id stands for, importing only the package that it needs."""
+
+import contextlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
+
+from seedbed_protos.settings import SettingError, nearest
+from seedbed_protos.user_modules import NotInstalledError, import_module
+
+# A Gymnasium registration, or a function that returns an environment.
+Source = Registration | Callable[..., Any]
+
+_HANABI = {"seedbed/Hanabi-v0": False, "seedbed/HanabiSmall-v0": True}
+_EXTRA = 'pip install ".[{}]" in a checkout of Seedbed'
+# By the start of an id: the module that registers it, and how to install that.
+_FAMILIES = {
+    ("ALE/",): ("ale_py", "pip install ale-py"),
+    ("MinAtar/",): ("minatar.gym", "pip install minatar"),
+    ("MiniGrid-", "BabyAI-"): ("minigrid", "pip install minigrid"),
+    ("popgym-",): ("popgym", "pip install popgym"),
+    ("classic/", "butterfly/", "sisl/"): ("pettingzoo", _EXTRA.format("pettingzoo")),
+}
+_INSTALL = {module.partition(".")[0]: command for module, command in _FAMILIES.values()} | {
+    "pyspiel": _EXTRA.format("hanabi"),
+    "open_spiel": _EXTRA.format("hanabi"),
+    "pygame": "pip install pygame-ce",
+}
+
+
+def not_installed(env_id: str, module: str) -> NotInstalledError:
+    command = _INSTALL.get(module.partition(".")[0])
+    advice = f": run {command}" if command else ""
+    return NotInstalledError(f"{env_id} needs {module!r}, which is not installed{advice}.")
+
+
+def find(env_id: str) -> Source:
+    module_name, colon, name = env_id.partition(":")
+    if colon and module_name != "ale_py":
+        return _find_in_module(env_id, module_name, name)
+    name = name if colon else env_id
+    if name in _HANABI:
+        return Registration(
+            name, "seedbed_actor.envs.hanabi:Hanabi", kwargs={"small": _HANABI[name]}
+        )
+    for prefixes, (module, _) in _FAMILIES.items():
+        if name.lower().startswith(tuple(prefix.lower() for prefix in prefixes)):
+            _import_family(env_id, module)
+    if (source := _registered(name)) is None:
+        raise _unknown(name)
+    return source
+
+
+def find_atari(env_id: str) -> Registration:
+    _import_family(env_id, "ale_py")
+    source = find(env_id)
+    assert isinstance(source, Registration)
+    return source
+
+
+def _import_family(env_id: str, name: str) -> None:
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise not_installed(env_id, error.name or name) from None
+    if name == "minatar.gym" and "MinAtar/Breakout-v1" not in gymnasium.registry:
+        module.register_envs()
+
+
+def _find_in_module(env_id: str, module_name: str, name: str) -> Source:
+    if module_name == "__main__":
+        raise SettingError(
+            f"Actors are other processes and cannot import {env_id}: name its module instead."
+        )
+    known = set(_ids())
+    try:
+        module = import_module(module_name)
+    except NotInstalledError as error:
+        missing = getattr(error.__cause__, "name", None) or ""
+        if missing.partition(".")[0] in _INSTALL and importlib.util.find_spec(missing) is None:
+            raise not_installed(env_id, missing) from None
+        raise
+    function = getattr(module, name, None) if name.isidentifier() else None
+    # An id without a version may also be the name of its class, or of another module's id.
+    if name in gymnasium.registry or not callable(function):
+        function = _registered(name)
+    if function is not None:
+        return function
+    names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+    candidates = [*(set(_ids()) - known or known), *names]
+    raise SettingError(
+        f"The module {module_name!r} neither registers nor defines {name!r}. "
+        f"Did you mean {module_name}:{nearest(name, candidates)}?"
+    )
+
+
+def _registered(name: str) -> Source | None:
+    """An id without a version stands for its newest one."""
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    versions = [
+        registration
+        for registration in gymnasium.registry.values()
+        if registration.id.rpartition("-v")[0] == name
+    ]
+    if versions:
+        return max(versions, key=lambda registration: registration.version or 0)
+    for api in ("parallel", "aec"):
+        if name in _pettingzoo_registry(api):
+            return _pettingzoo_registry(api)[name].make
+    return None
+
+
+def _pettingzoo_registry(api: str) -> dict[str, Any]:
+    return getattr(sys.modules.get("pettingzoo"), f"{api}_registry", {})
+
+
+def _ids() -> list[str]:
+    return [*gymnasium.registry, *_pettingzoo_registry("aec"), *_pettingzoo_registry("parallel")]
+
+
+def _unknown(name: str) -> SettingError:
+    with contextlib.suppress(ImportError):
+        importlib.import_module("ale_py")
+    ids = [*_ids(), *_HANABI]
+    # A name such as "pong" or "Pong-v5" is better matched without namespaces and versions.
+    stem = name.rpartition("/")[2].partition("-v")[0].lower()
+    namesakes = [one for one in ids if one.rpartition("/")[2].partition("-v")[0].lower() == stem]
+    newest = max(namesakes, key=lambda one: one.rpartition("-v")[2], default=None)
+    return SettingError(
+        f"There is no environment {name!r}. Did you mean {newest or nearest(name, ids)}? "
+        "Name your own as module:NAME."
+    )

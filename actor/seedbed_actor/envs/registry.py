@@ -1,0 +1,70 @@
+"""From the [env] settings to environments. Importing this imports no environment library."""
+
+import functools
+import importlib.util
+import re
+from pathlib import Path
+from typing import Any
+
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.group import EnvGroup
+from seedbed_protos.settings import SettingError
+
+_ATARI_SETTINGS = (
+    "action_repeat",
+    "sticky_actions",
+    "noop_max",
+    "life_signal",
+    "fire_on_reset",
+    "full_action_space",
+)
+
+
+def is_atari(env_id: str) -> bool:
+    env_id = env_id.removeprefix("ale_py:")
+    older = re.fullmatch(r"(\w+?)(NoFrameskip)?-v[04]", env_id)
+    return env_id.startswith("ALE/") or (older is not None and older[1] in _atari_games())
+
+
+def make_group(config: EnvConfig, envs: int) -> EnvGroup:
+    from seedbed_actor.envs import building, lookup
+
+    _check_settings(config)
+    if is_atari(config.id):
+        from seedbed_actor.envs.atari import AtariGroup
+
+        return AtariGroup(config, lookup.find_atari(config.id), envs)
+    return building.build_group(config, lookup.find(config.id), envs)
+
+
+def make_env(config: EnvConfig, render_mode: str | None = None) -> Any:
+    """One Gymnasium or PettingZoo environment, whose observations a `Translator` takes."""
+    from seedbed_actor.envs import building, lookup
+
+    _check_settings(config)
+    if is_atari(config.id):
+        from seedbed_actor.envs.atari import AtariGame
+
+        return AtariGame(config, lookup.find_atari(config.id), render_mode)
+    return building.build_env(config, lookup.find(config.id), render_mode)
+
+
+def _check_settings(config: EnvConfig) -> None:
+    if config.image_size is not None and len(config.image_size) != 2:
+        raise SettingError(f"--env.image-size takes HEIGHT,WIDTH, not {config.image_size}.")
+    if is_atari(config.id):
+        return
+    for name in _ATARI_SETTINGS:
+        if getattr(config, name) is not getattr(EnvConfig, name):
+            flag = name.replace("_", "-")
+            raise SettingError(f"--env.{flag} applies only to Atari, not to {config.id}.")
+
+
+@functools.cache
+def _atari_games() -> frozenset[str]:
+    """The games' names in ids, read from ale-py's ROM folder so that no emulator is loaded."""
+    package = importlib.util.find_spec("ale_py")
+    roms = (
+        Path(package.origin).with_name("roms").glob("*.bin") if package and package.origin else ()
+    )
+    return frozenset(rom.stem.title().replace("_", "") for rom in roms)
