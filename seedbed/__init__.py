@@ -1,0 +1,48 @@
+"""Seedbed: distributed reinforcement learning with central inference."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seedbed.launch import Run as Run
+    from seedbed.launch import train as train
+    from seedbed.policy import Policy as Policy
+    from seedbed.policy import load as load
+    from seedbed_learner.agents.interface import Acting as Acting
+    from seedbed_learner.agents.interface import Agent as Agent
+    from seedbed_learner.agents.interface import AgentConfig as AgentConfig
+    from seedbed_learner.agents.interface import Decision as Decision
+    from seedbed_learner.agents.interface import Queue as Queue
+    from seedbed_learner.agents.interface import Rounds as Rounds
+    from seedbed_learner.agents.interface import UnrollReplay as UnrollReplay
+    from seedbed_learner.agents.interface import Update as Update
+    from seedbed_learner.agents.interface import WindowReplay as WindowReplay
+    from seedbed_learner.batches import Inputs as Inputs
+    from seedbed_learner.batches import Sequences as Sequences
+    from seedbed_learner.batches import Transitions as Transitions
+    from seedbed_protos.settings import SettingError as SettingError
+    from seedbed_protos.settings import setting as setting
+    from seedbed_protos.spec import EnvSpec as EnvSpec
+
+# Imported on first use, so that `seedbed actor` never loads torch.
+_PUBLIC = {
+    "seedbed.launch": "train Run",
+    "seedbed.policy": "load Policy",
+    "seedbed_learner.agents.interface": "Agent AgentConfig Acting Decision Update "
+    "WindowReplay UnrollReplay Queue Rounds",
+    "seedbed_learner.batches": "Inputs Transitions Sequences",
+    "seedbed_protos.settings": "setting SettingError",
+    "seedbed_protos.spec": "EnvSpec",
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'seedbed' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Streams in, actions out: the gRPC service, batched inference and unroll building."""

@@ -1,0 +1,87 @@
+"""The settings of a run, other than the agent's and the environment's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from seedbed_learner.agents.interface import AgentConfig
+from seedbed_protos.settings import SettingError, setting
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    seed: int = setting(0, "Seeds the weights, the replay and every environment.", at_least=0)
+    device: str = setting("auto", "auto, cpu, cuda or cuda:K; auto takes CUDA if there is one.")
+    steps: int | None = setting(None, "Stop when the run has this many steps.", at_least=1)
+    seconds: float | None = setting(None, "Stop this long after the first step.", above=0)
+    target_return: float | None = setting(
+        None, "Stop when eval_return, or mean_return with evaluation off, reaches this."
+    )
+    envs: int = setting(16, "Training environments over all actors.", at_least=1)
+    actors: int | None = setting(
+        None, "Actor processes; by default, what the cores allow.", at_least=1
+    )
+    checkpoint_seconds: float = setting(600.0, "Time between checkpoints.", above=0)
+
+    def __post_init__(self) -> None:
+        if self.actors and self.actors > self.envs:
+            raise SettingError(
+                f"--actors {self.actors} is more than the {self.envs} environments that they "
+                "would share. Raise --envs or lower --actors."
+            )
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    episodes: int = setting(10, "Greedy episodes per evaluation; 0 turns it off.", at_least=0)
+    interval: int = setting(10_000, "Steps between the starts of evaluations.", at_least=1)
+
+
+@dataclass(frozen=True)
+class ReplayConfig:
+    capacity: int = setting(100_000, "Steps that the replay holds.", at_least=1)
+    min_size: int = setting(1_000, "Steps that it must hold before training starts.", at_least=1)
+    samples_per_step: float = setting(8.0, "Steps trained on for each step acted.", above=0)
+    shards: int = setting(1, "Shards in the learner's own memory.", at_least=1)
+    max_bytes: int | None = setting(
+        None, "The most memory that the replay may take; by default, what is free.", at_least=1
+    )
+    prioritized: bool = setting(True, "Draw by priority, not uniformly.")
+    priority_exponent: float = setting(0.6, "Draws go by priority to this power.", at_least=0)
+    importance_exponent: float = setting(
+        0.4, "How far importance weights undo the bias of those draws.", at_least=0, at_most=1
+    )
+    importance_anneal_steps: int = setting(
+        0, "Steps over which that exponent rises to 1; 0 keeps it fixed.", at_least=0
+    )
+    combined: bool = setting(False, "Put the newest stored step in every batch.")
+
+    def __post_init__(self) -> None:
+        if self.min_size > self.capacity:
+            raise SettingError(
+                f"--replay.min-size {self.min_size} is more than --replay.capacity "
+                f"{self.capacity}, so training would never start. Lower one or raise the other."
+            )
+
+
+@dataclass(frozen=True)
+class Settings:
+    run: RunConfig
+    agent_name: str
+    agent: AgentConfig
+    env: dict[str, Any]  # only actors read it
+    eval: EvalConfig
+    replay: ReplayConfig | None  # None for an agent that has no replay
+
+    def to_tree(self) -> dict[str, Any]:
+        """The form of config.toml, which has no null: what is unset is left out."""
+        tables = {"agent": {"name": self.agent_name, **vars(self.agent)}, "env": self.env}
+        tables["eval"] = vars(self.eval)
+        if self.replay:
+            tables["replay"] = vars(self.replay)
+        return _set_values(vars(self.run)) | {
+            name: _set_values(table) for name, table in tables.items()
+        }
+
+
+def _set_values(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value is not None}

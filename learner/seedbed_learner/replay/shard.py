@@ -1,0 +1,169 @@
+"""One shard: unrolls, first in and first out, under a tree of masses."""
+
+import logging
+from collections import deque
+
+import numpy as np
+
+from seedbed_learner.replay.store import UnrollStore, slot_bytes
+from seedbed_learner.replay.sum_tree import SumTree
+from seedbed_learner.replay.windows import Windows
+from seedbed_learner.unrolls import Columns, Layout, count, select
+from seedbed_protos.settings import SettingError
+
+logger = logging.getLogger("seedbed")
+
+_FREE = -1
+_STEPS_TO_JUDGE_SIZE = 2_000
+# A slot's serial number, step count, place in the queue and place in the free list.
+_SLOT_BOOKKEEPING_BYTES = 64
+_LEAF_BYTES = 9  # its own float64, and its share of the levels above
+
+
+class Shard:
+    """Items are the steps of its unrolls if it has `windows`, else the unrolls themselves.
+
+    A drawn item carries its `leaf`, its `mass` and the `serial` number of its unroll, by which a
+    late change of mass is told from one for the slot's next tenant.
+    """
+
+    def __init__(
+        self, layout: Layout, windows: Windows | None, capacity: int, max_bytes: int
+    ) -> None:
+        self._layout, self._windows = layout, windows
+        self._capacity, self._max_bytes = capacity, max_bytes
+        # Ending rows are owned but are not steps, and they may be every second row.
+        slots = 2 * -(-capacity // layout.length) + 1
+        self._leaves_per_slot = layout.length if windows else 1
+        self._tree = SumTree(slots * self._leaves_per_slot)
+        self._store: UnrollStore | None = None
+        self._slot_bytes = 0
+        self._serial = np.full(slots, _FREE)
+        self._steps = np.zeros(slots, np.int64)
+        self._oldest_first: deque[int] = deque()
+        self._freed: list[int] = []  # taken again before any untouched slot
+        self._touched = 0
+        self._inserted = 0
+        self._newest_leaf = 0
+        self._judged = self._warned = False
+        self.size = 0  # in steps
+        self.is_full = False
+
+    @property
+    def mass(self) -> float:
+        return self._tree.total
+
+    @property
+    def nbytes(self) -> int:
+        return self._touched * self._slot_bytes + (self._store.frame_bytes if self._store else 0)
+
+    def insert(self, unrolls: Columns, masses: np.ndarray) -> None:
+        """masses: float [N], for each of an unroll's items"""
+        if self._store is None:
+            self._store = self._reserve(unrolls)
+        at_once = max(1, self._capacity // self._layout.length)
+        for start in range(0, count(unrolls), at_once):
+            part = slice(start, start + at_once)
+            self._insert(self._store, select(unrolls, part), masses[part])
+
+    def draw(self, fractions: np.ndarray, newest: bool = False) -> Columns:
+        """The items at fractions in [0, 1) of the shard's mass and, if asked, its newest."""
+        assert self._store is not None
+        leaves = self._tree.find(fractions * self.mass)
+        if newest:
+            leaves = np.append(leaves, self._newest_leaf)
+        slots, step = np.divmod(leaves, self._leaves_per_slot)
+        if self._windows:
+            items = self._windows.gather(self._layout, self._store, slots, step)
+        else:
+            items = self._store.whole(slots)
+        return items | {
+            "leaf": leaves,
+            "serial": self._serial[slots],
+            "mass": self._tree.get(leaves),
+        }
+
+    def set_masses(self, leaves: np.ndarray, serials: np.ndarray, masses: np.ndarray) -> None:
+        current = self._serial[leaves // self._leaves_per_slot] == serials
+        self._tree.set(leaves[current], masses[current])
+
+    def _insert(self, store: UnrollStore, unrolls: Columns, masses: np.ndarray) -> None:
+        is_step = self._layout.owned_steps(unrolls["kind"])  # [N, length]
+        number, steps = len(is_step), is_step.sum(axis=1)
+        self._make_room(store, number, int(steps.sum()))
+        slots = self._take_slots(number)
+        store.write(slots, unrolls)
+        self._serial[slots] = self._inserted + np.arange(number)
+        self._inserted += number
+        self._steps[slots] = steps
+        self.size += int(steps.sum())
+        self._oldest_first.extend(slots.tolist())
+        leaf_masses = (masses[:, None] * is_step if self._windows else masses).ravel()
+        leaves = self._leaves(slots)
+        self._tree.set(leaves, leaf_masses)
+        self._newest_leaf = leaves[np.flatnonzero(leaf_masses)[-1]]
+        if not self._judged and (self.size >= _STEPS_TO_JUDGE_SIZE or self.is_full):
+            self._judged = True
+            per_unroll = self._slot_bytes + store.frame_bytes / len(self._oldest_first)
+            self._require_room(per_unroll)
+        self._keep_within_bytes(store)
+
+    def _reserve(self, example: Columns) -> UnrollStore:
+        tree_bytes = self._leaves_per_slot * _LEAF_BYTES
+        self._slot_bytes = slot_bytes(example) + tree_bytes + _SLOT_BOOKKEEPING_BYTES
+        self._require_room(self._slot_bytes)
+        return UnrollStore(len(self._serial), example)
+
+    def _require_room(self, bytes_per_unroll: float) -> None:
+        per_step = bytes_per_unroll / self._layout.length
+        if per_step * self._capacity > self._max_bytes:
+            raise SettingError(
+                f"The replay does not fit: at {per_step:,.0f} bytes a step, a shard of "
+                f"{self._capacity:,} steps needs {per_step * self._capacity / 1e6:,.1f} MB and may "
+                f"take {self._max_bytes / 1e6:,.1f} MB, enough for "
+                f"{int(self._max_bytes / per_step):,} steps. Lower --replay.capacity or, if the "
+                "memory is there, raise --replay.max-bytes."
+            )
+
+    def _make_room(self, store: UnrollStore, unrolls: int, steps: int) -> None:
+        evicted, size = [], self.size
+        while self._oldest_first and (
+            size + steps > self._capacity or len(self._oldest_first) + unrolls > len(self._serial)
+        ):
+            evicted.append(self._oldest_first.popleft())
+            size -= self._steps[evicted[-1]]
+        self._erase(store, evicted)
+
+    def _keep_within_bytes(self, store: UnrollStore) -> None:
+        """Frames may compress worse as the agent sees more of its world."""
+        while len(self._oldest_first) > 1 and (
+            len(self._oldest_first) * self._slot_bytes + store.frame_bytes > self._max_bytes
+        ):
+            if not self._warned:
+                self._warned = True
+                logger.warning(
+                    f"A replay shard has reached its {self._max_bytes / 1e6:,.1f} MB at "
+                    f"{self.size:,} of {self._capacity:,} steps, and now drops its oldest early."
+                )
+            self._erase(store, [self._oldest_first.popleft()])
+
+    def _erase(self, store: UnrollStore, evicted: list[int]) -> None:
+        if evicted:
+            slots = np.array(evicted)
+            store.erase(slots)
+            self._tree.set(self._leaves(slots), 0.0)
+            self._serial[slots] = _FREE
+            self.size -= int(self._steps[slots].sum())
+            self._freed += evicted
+            self.is_full = True
+
+    def _take_slots(self, number: int) -> np.ndarray:
+        slots = self._freed[-number:]
+        del self._freed[-number:]
+        fresh = number - len(slots)
+        slots += range(self._touched, self._touched + fresh)
+        self._touched += fresh
+        return np.array(slots)
+
+    def _leaves(self, slots: np.ndarray) -> np.ndarray:
+        return (slots[:, None] * self._leaves_per_slot + np.arange(self._leaves_per_slot)).ravel()

@@ -1,0 +1,106 @@
+"""Serving without the transport: arrays of rows in, actions out, unrolls to the feed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seedbed_learner.agents.interface import Agent, Queue, WindowReplay
+from seedbed_learner.serving.policy import Acted, LanePolicy
+from seedbed_learner.serving.unroll_builder import UnrollBuilder
+from seedbed_learner.serving.weights import WeightMailbox
+from seedbed_learner.telemetry.counters import Counters
+from seedbed_learner.training.feeds import Feed
+from seedbed_learner.unrolls import EXTRAS, OBSERVATION, Columns, Layout, join
+from seedbed_protos import codec
+from seedbed_protos.rows import TERMINAL, Rows
+
+
+@dataclass
+class Request:
+    slots: np.ndarray  # int [N], one per row
+    rows: Rows
+
+
+class Server:
+    """Belongs to one thread."""
+
+    def __init__(
+        self, agent: Agent, layout: Layout, weights: WeightMailbox, feed: Feed, counters: Counters
+    ) -> None:
+        self._spec, self._weights, self._feed, self._counters = agent.spec, weights, feed, counters
+        self._data = agent.data(agent.config)
+        self._policy = LanePolicy(agent, weights.network, greedy=False)
+        self._builder = UnrollBuilder(layout)
+
+    def join(self, envs: int) -> np.ndarray:
+        slots = self._policy.join(envs)
+        self._builder.reserve(self._policy.slots.capacity)
+        return slots
+
+    def leave(self, slots: np.ndarray) -> None:
+        self._deliver(self._builder.depart(slots))
+        self._policy.slots.release(slots)
+
+    def serve(self, requests: list[Request]) -> list[np.ndarray]:
+        """The actions for each request, from one forward pass."""
+        self._weights.collect()
+        slots, rows = _merged(requests)
+        acted = self._policy.act(slots, rows, self._counters.steps)
+        steps = int(np.count_nonzero(rows.kind < TERMINAL))
+        self._counters.steps += steps
+        self._feed.acted(steps, len(rows))
+        self._deliver(self._builder.append(slots, self._columns(rows, acted), acted.state))
+        actions, start = [], 0
+        for request in requests:
+            actions.append(acted.action[start : start + len(request.slots)])
+            start += len(request.slots)
+        return actions
+
+    def end_round(self, waiting: list[Request]) -> None:
+        """Hand over all that was played. The waiting rows close it, and get actions later."""
+        slots = np.zeros(0, np.intp)
+        if waiting:
+            slots, rows = _merged(waiting)
+            acted = self._policy.consider(slots, rows, self._counters.steps)
+            self._deliver(self._builder.append(slots, self._columns(rows, acted), acted.state))
+        self._deliver(self._builder.cut(self._policy.slots.in_use, repeated=slots))
+
+    def _deliver(self, unrolls: Columns | None) -> None:
+        if unrolls:
+            self._feed.add(unrolls)
+
+    def _columns(self, rows: Rows, acted: Acted) -> Columns:
+        columns = {OBSERVATION + name: packed for name, packed in rows.packed.items()}
+        columns["kind"], columns["reward"], columns["action"] = (
+            rows.kind,
+            acted.reward,
+            acted.action,
+        )
+        columns["cut"] = np.zeros(len(rows), bool) if rows.cut is None else rows.cut
+        columns["age"] = np.minimum(acted.age, self._spec.stack - 1).astype(np.uint8)
+        if rows.mask is not None:
+            columns["mask"] = codec.pack(self._spec.mask_field, rows.mask)
+        if not isinstance(self._data, WindowReplay):
+            columns["previous_action"] = acted.previous_action
+            columns |= {EXTRAS + name: extra for name, extra in acted.extras.items()}
+        if isinstance(self._data, Queue):
+            columns["version"] = np.full(len(rows), self._weights.version)
+        return columns
+
+
+def _merged(requests: list[Request]) -> tuple[np.ndarray, Rows]:
+    if len(requests) == 1:
+        return requests[0].slots, requests[0].rows
+    parts = [request.rows for request in requests]
+    slots = np.concatenate([request.slots for request in requests])
+    masks = [part.mask for part in parts if part.mask is not None]
+    cuts = [np.zeros(len(part), bool) if part.cut is None else part.cut for part in parts]
+    return slots, Rows(
+        lanes=slots,
+        kind=np.concatenate([part.kind for part in parts]),
+        reward=np.concatenate([part.reward for part in parts]),
+        observation=join([part.observation for part in parts]),
+        mask=np.concatenate(masks) if masks else None,
+        cut=np.concatenate(cuts),
+        packed=join([part.packed for part in parts]),
+    )

@@ -1,0 +1,160 @@
+"""Checkpoints: numbered folders, each of which appears whole or not at all.
+
+checkpoints/latest-000007/   policy.json  policy.safetensors  checksums.json
+                             training.json  training.safetensors
+checkpoints/best-000003/     policy.json  policy.safetensors  checksums.json
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import safetensors.torch
+from torch import Tensor
+
+from seedbed_learner.storage import trees
+from seedbed_learner.storage.files import (
+    FORMAT_VERSION,
+    rename_durably,
+    require_known_format,
+    write_durably,
+)
+from seedbed_protos.settings import SettingError
+from seedbed_protos.spec import EnvSpec
+
+logger = logging.getLogger("seedbed")
+
+Kind = Literal["latest", "best"]
+_KEPT = {"latest": 2, "best": 1}  # the one before the latest is there to fall back on
+_Loaded = TypeVar("_Loaded")
+
+
+class DamagedCheckpointError(RuntimeError):
+    pass
+
+
+@dataclass
+class SavedPolicy:
+    """All that acting needs."""
+
+    settings: dict[str, Any]  # as in config.toml
+    spec: EnvSpec
+    weights: dict[str, Tensor]
+    steps: int
+    mean_return: float | None  # if these very weights were scored
+
+    def to_files(self) -> dict[str, bytes]:
+        header = {"format_version": FORMAT_VERSION, "settings": self.settings}
+        header |= {
+            "spec": self.spec.to_json(),
+            "steps": self.steps,
+            "mean_return": self.mean_return,
+        }
+        weights = {name: tensor.contiguous() for name, tensor in self.weights.items()}
+        return {
+            "policy.json": json.dumps(header, indent=1).encode(),
+            "policy.safetensors": safetensors.torch.save(weights),
+        }
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedPolicy":
+        header = json.loads(read_checked(folder, "policy.json"))
+        require_known_format(header.get("format_version"), folder / "policy.json")
+        weights = safetensors.torch.load(read_checked(folder, "policy.safetensors"))
+        spec = EnvSpec.from_json(header["spec"])
+        return cls(header["settings"], spec, weights, header["steps"], header["mean_return"])
+
+
+@dataclass
+class Checkpoint:
+    folder: Path
+    policy: SavedPolicy
+    training: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        policy = SavedPolicy.read(folder)
+        tensors = safetensors.torch.load(read_checked(folder, "training.safetensors"))
+        return cls(
+            folder, policy, trees.merge(json.loads(read_checked(folder, "training.json")), tensors)
+        )
+
+
+def training_files(tree: Any, tensors: dict[str, Tensor]) -> dict[str, bytes]:
+    """Takes what `trees.split` gave."""
+    return {
+        "training.json": json.dumps(tree).encode(),
+        "training.safetensors": safetensors.torch.save(tensors),
+    }
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self.path = run / "checkpoints"
+
+    def folders(self, kind: Kind) -> list[Path]:
+        """Newest first."""
+        folders = [
+            path for path in self.path.glob(f"{kind}-*") if path.name[len(kind) + 1 :].isdecimal()
+        ]
+        return sorted(folders, key=_number, reverse=True)
+
+    def newest(self, kind: Kind, read: Callable[[Path], _Loaded]) -> _Loaded | None:
+        """The newest that is whole, or None if there never was one."""
+        folders = self.folders(kind)
+        for folder in folders:
+            try:
+                return read(folder)
+            except DamagedCheckpointError as error:
+                if not folder.exists():  # a live run has just replaced it
+                    return self.newest(kind, read)
+                if folder == folders[-1]:
+                    raise DamagedCheckpointError(
+                        f"{error}, and there is no older checkpoint."
+                    ) from None
+                logger.warning(f"{error}; falling back on the checkpoint before it.")
+        return None
+
+    def policy(self, kind: Kind) -> SavedPolicy:
+        if policy := self.newest(kind, SavedPolicy.read):
+            return policy
+        hint = " Use --checkpoint latest." if self.folders("latest") else ""
+        raise SettingError(f"{self.path.parent} has no {kind} checkpoint yet.{hint}")
+
+    def save(self, kind: Kind, files: dict[str, bytes]) -> Path:
+        older = self.folders(kind)
+        folder = self.path / f"{kind}-{_number(older[0]) + 1 if older else 1:06d}"
+        partial = self.path / ".partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        try:
+            for name, data in (files | {"checksums.json": json.dumps(checksums).encode()}).items():
+                write_durably(partial / name, data)
+            rename_durably(partial, folder)
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise OSError(error.errno, f"cannot write {folder}: {error.strerror}") from error
+        for stale in older[_KEPT[kind] - 1 :]:
+            shutil.rmtree(stale)
+        return folder
+
+
+def read_checked(folder: Path, name: str) -> bytes:
+    try:
+        expected = json.loads((folder / "checksums.json").read_bytes())[name]
+        data = (folder / name).read_bytes()
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpointError(f"{folder} is damaged ({error})") from error
+    if hashlib.sha256(data).hexdigest() != expected:
+        raise DamagedCheckpointError(f"{folder} is damaged ({name} does not match its checksum)")
+    return data
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])

@@ -1,0 +1,39 @@
+"""Writes that a crash cannot leave half done."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from seedbed_protos.settings import SettingError
+
+FORMAT_VERSION = 1
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def rename_durably(source: Path, target: Path) -> None:
+    source.replace(target)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def replace_text(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    write_durably(partial, text.encode())
+    rename_durably(partial, path)
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise SettingError(
+            f"{path} has format_version {version!r}, and this Seedbed reads {FORMAT_VERSION}. "
+            "Upgrade Seedbed to open it."
+        )

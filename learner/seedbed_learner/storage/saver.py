@@ -1,0 +1,77 @@
+"""Moves a learner's state into checkpoints and back."""
+
+from contextlib import suppress
+from typing import Any
+
+from seedbed_learner.agents.interface import Agent
+from seedbed_learner.config import Settings
+from seedbed_learner.engine import Engine
+from seedbed_learner.serving.weights import snapshot
+from seedbed_learner.storage import trees
+from seedbed_learner.storage.checkpoints import (
+    Checkpoint,
+    Checkpoints,
+    DamagedCheckpointError,
+    SavedPolicy,
+    training_files,
+)
+from seedbed_learner.telemetry.counters import Counters
+from seedbed_learner.telemetry.scores import Scored, Scores
+from seedbed_protos.settings import SettingError
+
+
+class Saver:
+    """Belongs to the main thread, but for `restore_agent`."""
+
+    def __init__(self, checkpoints: Checkpoints, settings: Settings, restarts: int) -> None:
+        self._checkpoints, self._settings = checkpoints, settings
+        self._saved_best: Scored | None = None
+        self.resumed = checkpoints.newest("latest", Checkpoint.read)
+        saved: dict[str, Any] = self.resumed.training["counters"] if self.resumed else {}
+        self.counters = Counters(restarts=restarts, **saved)
+        self.scores = Scores(self.counters)
+        if self.resumed:
+            self.scores.load_state_dict(self.resumed.training["scores"])
+        with suppress(DamagedCheckpointError):  # then the next score replaces it
+            if best := checkpoints.newest("best", SavedPolicy.read):
+                self.scores.best_return = best.mean_return
+
+    def restore_agent(self, agent: Agent) -> None:
+        if self.resumed:
+            try:
+                agent.load_state_dict(self.resumed.training["agent"])
+            except (RuntimeError, ValueError, KeyError) as error:
+                raise SettingError(
+                    f"The agent in {self.resumed.folder} does not fit these settings. Resume "
+                    "without those that change its network, or start anew. "
+                    f"{' '.join(str(error).split())[:300]}"
+                ) from error
+            del self.resumed.training["agent"]
+
+    def save(self, engine: Engine) -> None:
+        counters, scores = self.counters, self.scores
+        with engine.trainer.paused():
+            if not engine.trainer.is_sound:
+                return
+            weights = snapshot(engine.agent.network)
+            state = {"counters": counters.state_dict(), "scores": scores.state_dict()}
+            training = trees.split(state | {"agent": engine.agent.state_dict()})
+        if scores.on_target:
+            policy = self._policy(engine, scores.on_target)
+        else:
+            policy = SavedPolicy(
+                self._settings.to_tree(), engine.spec, weights, counters.steps, None
+            )
+            if not engine.evaluator and scores.mean_return is not None:
+                scores.offer_best(Scored(weights, scores.mean_return, counters.steps))
+        self._checkpoints.save("latest", policy.to_files() | training_files(*training))
+
+    def save_best(self, engine: Engine) -> None:
+        best = self.scores.best
+        if best is not None and best is not self._saved_best:
+            self._checkpoints.save("best", self._policy(engine, best).to_files())
+            self._saved_best = best
+
+    def _policy(self, engine: Engine, scored: Scored) -> SavedPolicy:
+        settings = self._settings.to_tree()
+        return SavedPolicy(settings, engine.spec, scored.weights, scored.steps, scored.mean_return)

@@ -1,0 +1,62 @@
+"""The run's live figures. Each has one writing thread, and anyone may read it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+SAVED = ("steps", "updates", "samples", "episodes", "earlier_seconds")
+STAGES = ("actors", "inference", "training")
+
+
+class StageClock:
+    """Divides serving's time: waiting for actors, working, and holding actions for training."""
+
+    def __init__(self) -> None:
+        # One tuple, replaced whole, so that a reader never sees half a change.
+        self._now = (dict.fromkeys(STAGES, 0.0), "actors", time.monotonic())
+        self._cpu = 0.0
+
+    def enter(self, stage: str) -> None:
+        """Only serving's thread may call this."""
+        seconds, previous, since = self._now
+        now, cpu = time.monotonic(), time.thread_time()
+        # While it waits, the thread still receives and decodes, which is inference's side.
+        busy = min(cpu - self._cpu, now - since)
+        seconds = seconds.copy()
+        seconds[previous] += now - since - busy
+        seconds["inference"] += busy
+        self._now, self._cpu = (seconds, stage, now), cpu
+
+    def seconds(self) -> dict[str, float]:
+        seconds, stage, since = self._now
+        return seconds | {stage: seconds[stage] + time.monotonic() - since}
+
+
+@dataclass
+class Counters:
+    steps: int = 0
+    updates: int = 0
+    samples: int = 0
+    episodes: int = 0
+    restarts: int = 0
+    earlier_seconds: float = 0.0  # before this process's first step
+    first_step_time: float | None = None
+    last_step_time: float | None = None  # set once the run stops
+    actors: int = 0
+    lanes: int = 0
+    refused_streams: int = 0
+    lost_streams: int = 0
+    non_finite_losses: int = 0
+    policy_lag: float = 0.0  # updates between the weights that acted and those being trained
+    agent_metrics: dict[str, Any] = field(default_factory=dict)  # floats and scalar tensors
+    stages: StageClock = field(default_factory=StageClock)
+
+    @property
+    def seconds(self) -> float:
+        if self.first_step_time is None:
+            return self.earlier_seconds
+        now = self.last_step_time or time.monotonic()
+        return self.earlier_seconds + now - self.first_step_time
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SAVED} | {"earlier_seconds": self.seconds}

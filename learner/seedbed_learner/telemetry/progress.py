@@ -1,0 +1,74 @@
+"""Progress lines: the run's figures at one moment, with rates over the last few seconds."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from seedbed_learner.replay.sharded import ShardedReplay
+from seedbed_learner.telemetry.counters import STAGES, Counters
+from seedbed_learner.telemetry.scores import Scores
+
+_RATE_LINES = 5
+
+
+@dataclass
+class Gauges:
+    """Where figures are read from. The last two are known after the first handshake."""
+
+    counters: Counters
+    scores: Scores
+    action_repeat: int = 1
+    replay: ShardedReplay | None = None
+
+    def read(self) -> dict[str, Any]:
+        counters = self.counters
+        steps = counters.steps
+        return {
+            "seconds": round(counters.seconds, 3),
+            "steps": steps,
+            "frames": steps * self.action_repeat,
+            "updates": counters.updates,
+            "samples": counters.samples,
+            "episodes": counters.episodes,
+            "restarts": counters.restarts,
+            "actors": counters.actors,
+            "lanes": counters.lanes,
+            "replay_size": self.replay.size if self.replay else 0,
+            "replay_bytes": self.replay.nbytes if self.replay else 0,
+            "mean_return": self.scores.mean_return,
+            "eval_return": self.scores.eval_return,
+            "policy_lag": round(counters.policy_lag, 2),
+        }
+
+
+class ProgressMeter:
+    def __init__(self, gauges: Gauges) -> None:
+        self._gauges = gauges
+        self._earlier = deque([self._measure()], maxlen=_RATE_LINES)
+
+    def line(self) -> dict[str, Any]:
+        before, stages_before = self._earlier[0]
+        figures, stages = measured = self._measure()
+        self._earlier.append(measured)
+        elapsed = max(figures["seconds"] - before["seconds"], 1e-3)
+        rates = {
+            f"{name}_per_second": round((figures[name] - before[name]) / elapsed, 1)
+            for name in ("steps", "frames", "updates")
+        }
+        metrics = self._gauges.counters.agent_metrics
+        return {
+            **figures,
+            **rates,
+            "bottleneck": max(STAGES, key=lambda stage: stages[stage] - stages_before[stage]),
+            **{f"agent/{name}": _finite(value) for name, value in metrics.items()},
+        }
+
+    def _measure(self) -> tuple[dict[str, Any], dict[str, float]]:
+        return self._gauges.read(), self._gauges.counters.stages.seconds()
+
+
+def _finite(value: Any) -> float | None:
+    """JSON has no NaN."""
+    number = float(value.item() if hasattr(value, "item") else value)
+    return number if math.isfinite(number) else None

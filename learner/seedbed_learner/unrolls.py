@@ -1,0 +1,77 @@
+"""The unroll, the only unit of experience.
+
+    | stack - 1 | burn_in |      length (owned)      | lookahead |
+    |       prefix        |                          |
+
+The prefix and the lookahead repeat rows that neighbouring unrolls own, so an unroll needs no other.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seedbed_learner.agents.interface import AgentConfig, Data, UnrollReplay, WindowReplay
+from seedbed_protos.rows import TERMINAL, TRUNCATED
+from seedbed_protos.spec import EnvSpec
+
+# The kind of a row that never happened: before a lane's first row, or after its last.
+PAD = TRUNCATED + 1
+
+# Arrays by name, whose first axis counts unrolls or drawn items. Those of unrolls are:
+#   kind, cut, reward, action    [N, rows, ...]
+#   age                          uint8 [N, rows]: earlier rows of the episode, up to stack - 1
+#   observation/NAME, mask       [N, rows, ...], packed as on the wire
+#   previous_action, extras/NAME [N, rows, ...], for sequences only
+#   version                      [N, rows], in a queue only: the updates behind the acting weights
+#   state                        float32 [N, state_size], from before the first burn-in row
+Columns = dict[str, np.ndarray]
+OBSERVATION = "observation/"
+EXTRAS = "extras/"
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: EnvSpec
+    length: int
+    burn_in: int = 0
+    lookahead: int = 1
+    state_size: int = 0
+
+    @classmethod
+    def of(cls, spec: EnvSpec, config: AgentConfig, data: Data, state_size: int) -> "Layout":
+        if isinstance(data, WindowReplay):
+            return cls(spec, config.unroll_length, lookahead=data.n_step)
+        if isinstance(data, UnrollReplay):
+            return cls(spec, config.unroll_length, data.burn_in, data.lookahead, state_size)
+        return cls(spec, config.unroll_length, state_size=state_size)
+
+    @property
+    def prefix(self) -> int:
+        return self.spec.stack - 1 + self.burn_in
+
+    @property
+    def rows(self) -> int:
+        return self.prefix + self.length + self.lookahead
+
+    def owned_steps(self, kind: np.ndarray) -> np.ndarray:
+        """kind [N, rows] -> bool [N, length]: the owned rows that can be trained on."""
+        return steps_with_outcomes(kind[:, self.prefix : self.prefix + self.length + 1])
+
+
+def steps_with_outcomes(kind: np.ndarray) -> np.ndarray:
+    """kind [N, R] -> bool [N, R - 1]"""
+    return (kind[:, :-1] < TERMINAL) & (kind[:, 1:] != PAD)
+
+
+def count(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def select(columns: Columns, index: np.ndarray | slice) -> Columns:
+    return {name: column[index] for name, column in columns.items()}
+
+
+def join(parts: list[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

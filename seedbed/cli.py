@@ -1,0 +1,64 @@
+"""The `seedbed` command. Each command imports what it needs, so `actor` never loads torch."""
+
+import signal
+import sys
+import traceback
+from importlib.metadata import version
+
+from seedbed_protos.settings import SettingError, nearest
+
+_COMMANDS = {
+    "train": ("AGENT ENV", "a learner and its actors, on this machine"),
+    "learner": ("AGENT ENV", "the learner alone"),
+    "actor": ("--learner HOST:PORT", "actors for a learner"),
+    "resume": ("RUN", "go on with a run, as it was launched"),
+    "eval": ("RUN", "play greedy episodes"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    # Until a command sets its own handlers there is nothing to save.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _run(words)
+    except SettingError as error:
+        print(f"seedbed: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 1 if words[0] == "eval" else 0
+    except Exception as error:
+        # An error that knows its own cause, such as a full disk, gains nothing from a traceback.
+        if not isinstance(error, OSError | FloatingPointError) and not type(
+            error
+        ).__module__.startswith("seedbed"):
+            traceback.print_exc()
+        print(f"seedbed: {type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+
+
+def _run(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help"):
+        print(_usage(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    command, *rest = words
+    if command == "--version":
+        print(version("seedbed"))
+        return 0
+    if command not in _COMMANDS:
+        raise SettingError(
+            f"There is no command {command!r}. Did you mean {nearest(command, _COMMANDS)}?"
+        )
+    if command == "actor":
+        from seedbed_actor.cli import main as run_actors
+
+        return run_actors(rest)
+    from seedbed import commands
+
+    commands.run(command, rest, usage=f"usage: seedbed {command} {_COMMANDS[command][0]} [flags]")
+    return 0
+
+
+def _usage() -> str:
+    lines = [f"  {f'{name} {takes}':<28}{does}" for name, (takes, does) in _COMMANDS.items()]
+    return "\n".join(["usage: seedbed COMMAND [--help]", "", *lines])

@@ -1,0 +1,81 @@
+"""`seedbed eval`: greedy episodes of a saved policy."""
+
+import json
+import statistics
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from seedbed.policy import Saved
+from seedbed_actor.envs.quota import Quota
+from seedbed_actor.envs.registry import make_group
+from seedbed_learner.storage.checkpoints import Kind
+from seedbed_protos.rows import Rows, legal_choices
+from seedbed_protos.settings import SettingError, setting
+from seedbed_protos.spec import EnvSpec
+
+_MAX_ENVS = 32
+
+
+@dataclass(frozen=True)
+class EvalFlags:
+    episodes: int = setting(10, "Episodes to play.", at_least=1)
+    seed: int = setting(0, "Seeds the environments.", at_least=0)
+    checkpoint: Kind = setting("latest", "Which weights to play.")
+    json: bool = setting(False, "Print one JSON object.")
+    allow_module: tuple[str, ...] = setting((), "Modules that the run may import.")
+
+
+def play(saved: Saved, episodes: int, seed: int) -> tuple[list[float], list[int]]:
+    """Returns and lengths. Shares are fixed beforehand, so short episodes are not favoured."""
+    envs = min(episodes, _MAX_ENVS)
+    policy = saved.greedy_policy()
+    slots = policy.join(envs)
+    returns: list[float] = []
+    lengths: list[int] = []
+    torch.manual_seed(seed)
+    with closing(make_group(saved.env_config(), envs)) as group:
+        if group.spec != saved.spec:
+            raise SettingError(
+                f"The environment has changed since training: {group.spec.differences(saved.spec)}"
+            )
+        quota = Quota(group, episodes)
+        rows = quota.reset(seed)
+        while True:
+            if rows.episodes is not None:
+                returns += rows.episodes.returns.tolist()
+                lengths += rows.episodes.lengths.tolist()
+            if quota.done:
+                return returns, lengths
+            rows = quota.step(
+                policy.act(slots[rows.lanes], as_received(saved.spec, rows), saved.steps).action
+            )
+
+
+def as_received(spec: EnvSpec, rows: Rows) -> Rows:
+    """The rows as the learner would see them after the wire."""
+    return replace(
+        rows,
+        reward=rows.reward.astype(np.float32),
+        observation={
+            field.name: rows.observation[field.name].astype(field.dtype) for field in spec.fields
+        },
+        mask=None if rows.mask is None else legal_choices(spec, rows.mask.astype(bool)),
+    )
+
+
+def evaluate(path: Path, flags: EvalFlags) -> str:
+    saved = Saved(path, flags.checkpoint, flags.allow_module)
+    returns, lengths = play(saved, flags.episodes, flags.seed)
+    mean = statistics.fmean(returns)
+    if flags.json:
+        return json.dumps(
+            {"mean_return": mean, "returns": returns, "lengths": lengths, "steps": saved.steps}
+        )
+    return (
+        f"Mean return {mean:,.2f} over {len(returns)} episodes (from {min(returns):,.2f} to "
+        f"{max(returns):,.2f}), with the weights of step {saved.steps:,}."
+    )

@@ -1,0 +1,89 @@
+"""Runs a learner and, for `train`, its actors."""
+
+import logging
+import os
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seedbed.plan import Plan, make_plan
+from seedbed.settings.launch_config import REMEMBERED
+from seedbed.settings.layers import Layer, merged, normalised
+from seedbed_actor.supervisor import ActorPool
+from seedbed_learner.learner import Learner
+from seedbed_learner.storage.run_folder import Launch, RunFolder, read_launch, require_run
+from seedbed_protos.address import Address
+from seedbed_protos.settings import SettingError
+
+logger = logging.getLogger("seedbed")
+
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has stopped."""
+
+    path: Path
+    summary: dict[str, Any]  # as in summary.json
+
+
+def train(agent: str | Layer | None = None, env: str | Layer | None = None, **settings: Any) -> Run:
+    """Train with a learner and its actors on this machine, as `seedbed train` does.
+
+    The keywords are the command's flags, with a dict for each table:
+
+        train("dqn", "CartPole-v1", steps=50_000, replay={"shards": 2})
+
+    To give [agent] or [env] settings, pass a dict in place of the name:
+
+        train({"name": "dqn", "batch_size": 64}, {"id": "CartPole-v1", "stack": 2})
+
+    A wrong setting raises SettingError. Ctrl-C saves the run and returns it.
+    """
+    if "allow_modules" in settings:
+        settings["allow_module"] = settings.pop("allow_modules")
+    for table, key, value in (("agent", "name", agent), ("env", "id", env)):
+        if value is not None:
+            settings[table] = {key: value} if isinstance(value, str) else value
+    return start("train", settings)
+
+
+def resume(path: str | os.PathLike[str], flags: Layer) -> Run:
+    path, flags = Path(path), normalised(flags)
+    require_run(path)
+    if "out" in flags:
+        raise SettingError(
+            "--out does not apply to resume; to branch a run, copy its folder first."
+        )
+    launch = read_launch(path)
+    remembered = {name: launch.flags[name] for name in REMEMBERED if name in launch.flags}
+    return start(launch.command, merged(remembered, flags, {"out": str(path), "resume": True}))
+
+
+def start(command: str, flags: Layer) -> Run:
+    plan = make_plan(command, flags)
+    remembered = {name: value for name in REMEMBERED if (value := getattr(plan.launch, name))}
+    with ExitStack() as stack:
+        folder = stack.enter_context(closing(RunFolder(plan.path, plan.launch.resume)))
+        launch = Launch(command, remembered, plan.restarts)
+        learner = stack.enter_context(Learner(plan.settings, folder, launch, plan.actor_envs[0]))
+        if reason := learner.limit_met():
+            logger.info(
+                f"{plan.path} has already reached its {reason}; give a higher limit to go on."
+            )
+            return Run(plan.path, learner.summary_of_finished(reason))
+        for note in plan.notes:
+            logger.info(note)
+        address = learner.listen(*plan.launch.addresses(command))
+        if command == "learner":
+            return Run(plan.path, learner.run(watch=lambda: None))
+        actors = stack.enter_context(_local_actors(plan, address))
+        return Run(plan.path, learner.run(watch=actors.check))
+
+
+def _local_actors(plan: Plan, address: Address) -> ActorPool:
+    module, colon, _ = plan.settings.env["id"].partition(":")
+    local = Address(_LOOPBACK_OF.get(address.host, address.host), address.port)
+    return ActorPool(str(local), plan.actor_envs, [module] if colon else [], quiet=True)

@@ -1,0 +1,122 @@
+"""Trained policies, without a learner."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from seedbed.settings.resolve import require_allowed_agent
+from seedbed.settings.values import build, convert
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.registry import make_env
+from seedbed_actor.envs.translator import Translator
+from seedbed_learner.agents.catalogue import build_agent, find_agent
+from seedbed_learner.serving.policy import LanePolicy
+from seedbed_learner.storage.checkpoints import Checkpoints, Kind, SavedPolicy
+from seedbed_learner.storage.run_folder import require_run
+from seedbed_protos.rows import FIRST, MID, Rows, legal_choices
+from seedbed_protos.user_modules import require_allowed
+
+
+class Saved:
+    """A checkpoint's agent, rebuilt on the CPU, and the settings of its environment."""
+
+    def __init__(self, path: Path, checkpoint: str, allow_modules: Collection[str]) -> None:
+        self._allowed = [allow_modules] if isinstance(allow_modules, str) else allow_modules
+        kind = convert(checkpoint, Kind, "--checkpoint")
+        if (path / "policy.json").is_file():
+            saved = SavedPolicy.read(path)
+        else:
+            require_run(path)
+            saved = Checkpoints(path).policy(kind)
+        self._settings = saved.settings
+        require_allowed_agent(saved.settings, self._allowed)
+        name = saved.settings["agent"]["name"]
+        config = build(find_agent(name).Config, saved.settings["agent"], "agent")
+        with torch.random.fork_rng(devices=[]):  # loading must not move the caller's generator
+            self.agent = build_agent(name, config, saved.spec, torch.device("cpu"))
+        self.agent.network.load_state_dict(saved.weights)
+        self.agent.network.requires_grad_(False).eval()
+        self.spec, self.steps = saved.spec, saved.steps
+
+    def env_config(self) -> EnvConfig:
+        require_allowed(self._settings["env"]["id"], self._allowed)
+        return build(EnvConfig, self._settings["env"], "env")
+
+    def greedy_policy(self) -> LanePolicy:
+        return LanePolicy(self.agent, self.agent.network, greedy=True)
+
+
+class Policy:
+    """Plays one environment greedily. It keeps each seat's frame stack and recurrent state."""
+
+    def __init__(self, saved: Saved) -> None:
+        self._saved, self._spec = saved, saved.spec
+        self._translator = Translator(saved.spec)
+        self._lanes = saved.greedy_policy()
+        self._slots = self._lanes.join(1)
+        self._has_acted = np.zeros(saved.spec.seats, bool)
+
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """The environment as it was trained on: preprocessed but not stacked, as `act` takes it."""
+        return make_env(self._saved.env_config(), render_mode)
+
+    def reset(self) -> None:
+        """Call at each episode's start."""
+        self._has_acted[:] = False
+
+    def act(
+        self, observation: Any, reward: float | None = None, mask: Any = None, seat: int = 0
+    ) -> Any:
+        """The greedy action, in the environment's action space.
+
+        `reward` is the seat's raw reward since its last action. `mask` is nonzero where an action
+        is legal, and is needed if the environment gives it in `info`.
+        """
+        if not 0 <= seat < self._spec.seats:
+            raise ValueError(f"seat must be from 0 to {self._spec.seats - 1}, not {seat}")
+        if reward is None and self._saved.agent.reads_reward:
+            raise ValueError(
+                "this policy reads the last reward: pass reward=, 0.0 at an episode's start"
+            )
+        rows = Rows(
+            lanes=np.array([seat]),
+            kind=np.array([MID if self._has_acted[seat] else FIRST], np.uint8),
+            reward=np.array([reward or 0.0], np.float32),
+            observation=self._translator.observation(observation),
+            mask=self._mask(observation, mask),
+        )
+        action = self._lanes.act(self._slots[rows.lanes], rows, self._saved.steps).action[0]
+        self._has_acted[seat] = True
+        return self._translator.action(action)
+
+    def _mask(self, observation: Any, mask: Any) -> np.ndarray | None:
+        actions = self._spec.actions
+        if mask is None:
+            legal = self._translator.mask(observation)
+            if legal is None and self._spec.masked:
+                raise ValueError(
+                    'this policy was trained with a mask: pass mask=info["action_mask"]'
+                )
+        else:
+            legal = np.hstack(mask).astype(bool)[None]
+            if not actions.choices or legal.shape != (1, actions.size):
+                raise ValueError(
+                    f"a mask has one entry per discrete choice, here {sum(actions.choices)}"
+                )
+        if legal is not None and (legal_choices(self._spec, legal) != legal).any():
+            raise ValueError("the mask allows no action")
+        return legal
+
+
+def load(
+    path: str | os.PathLike[str], *, checkpoint: str = "latest", allow_modules: Collection[str] = ()
+) -> Policy:
+    """The policy of a run, from its "latest" or its "best" checkpoint.
+
+    A module that the run names is imported only if it is in `allow_modules`, and only once needed.
+    """
+    return Policy(Saved(Path(path), checkpoint, allow_modules))

@@ -1,0 +1,1 @@
+"""From presets, files, flags and keyword arguments to typed settings."""

@@ -1,0 +1,41 @@
+"""The flags that say where and how a run is launched. They are not part of config.toml."""
+
+from dataclasses import dataclass
+
+from seedbed_protos.address import Address
+from seedbed_protos.channel import authorization
+from seedbed_protos.settings import SettingError, setting
+
+_DEFAULT_ADDRESSES = {
+    "train": ("127.0.0.1:0", "127.0.0.1:0"),
+    "learner": ("127.0.0.1:50051", "127.0.0.1:9464"),
+}
+# `resume` takes these from the run folder.
+REMEMBERED = ("listen", "metrics")
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    out: str | None = setting(None, "The run folder; by default a new one under runs/.")
+    resume: bool = setting(False, "Go on with the run in --out, or start one if there is none.")
+    config: str | None = setting(None, "A TOML file of settings, such as a run's config.toml.")
+    preset: str | None = setting(None, "The preset; by default, that for the kind of environment.")
+    listen: str | None = setting(
+        None, "HOST:PORT for actors (train: a free port on loopback; learner: 127.0.0.1:50051)."
+    )
+    metrics: str | None = setting(
+        None, "HOST:PORT for Prometheus (train: a free port on loopback; learner: 127.0.0.1:9464)."
+    )
+    allow_unauthenticated: bool = setting(False, "Listen beyond loopback without SEEDBED_TOKEN.")
+    allow_module: tuple[str, ...] = setting((), "Modules that a resumed run may import.")
+
+    def addresses(self, command: str) -> tuple[Address, Address]:
+        """For actors, and for Prometheus."""
+        listen, metrics = _DEFAULT_ADDRESSES[command]
+        address = Address.parse(self.listen or listen, "--listen")
+        if not (address.is_loopback or authorization() or self.allow_unauthenticated):
+            raise SettingError(
+                f"Anyone who can reach {address} could feed this run. Set SEEDBED_TOKEN here and "
+                "on the actors or, on a private network, pass --allow-unauthenticated."
+            )
+        return address, Address.parse(self.metrics or metrics, "--metrics")

@@ -1,0 +1,58 @@
+"""Layers: partial settings, as a dict whose tables are dicts, that lie over one another."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from seedbed.settings.values import flag
+from seedbed_protos.settings import SettingError
+
+Layer = dict[str, Any]
+TABLES = ("agent", "env", "eval", "replay")
+LIMITS = ("steps", "seconds", "target_return")
+
+
+def normalised(layer: Layer, table: str = "") -> Layer:
+    """With underscores for dashes in its keys. Those inside env.kwargs are the user's own."""
+    result: Layer = {}
+    for key, value in layer.items():
+        name = key.replace("-", "_")
+        if name in result:
+            raise SettingError(
+                f"{flag(table, name)} is given twice, with dashes and with underscores."
+            )
+        if not table and name in TABLES:
+            if not isinstance(value, dict):
+                raise SettingError(
+                    f"{name} must be a table of settings, such as [{name}], not {value!r}."
+                )
+            value = normalised(value, name)
+        result[name] = value
+    return result
+
+
+def merged(*layers: Layer) -> Layer:
+    """Later layers win. One that gives any stop condition replaces all earlier ones."""
+    result: Layer = {}
+    for layer in layers:
+        if any(limit in layer for limit in LIMITS):
+            result = {key: value for key, value in result.items() if key not in LIMITS}
+        for key, value in layer.items():
+            result[key] = result.get(key, {}) | value if key in TABLES else value
+    return result
+
+
+def read_toml(path: Path) -> Layer:
+    try:
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return normalised(tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig")))
+    except OSError as error:
+        raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise SettingError(
+            f"{path} is not UTF-8 (at byte {error.start}); save it as UTF-8."
+        ) from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingError(f"{path} is not valid TOML: {error}.") from error

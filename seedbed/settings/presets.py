@@ -1,0 +1,56 @@
+"""The shipped presets: one file per agent, one table per preset.
+
+A preset may name the one that it `extends`, and the environment ids that it `matches`.
+"""
+
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from seedbed.settings.layers import Layer, merged
+from seedbed_actor.envs.registry import is_atari
+from seedbed_protos.settings import SettingError, nearest
+from seedbed_protos.spec import EnvSpec
+
+_FOLDER = Path(__file__).parent.parent / "presets"
+_OWN_AGENT = {"vector": {"steps": 1_000_000}}
+_LARGE_IMAGE_SIDE = 36  # the least that the Nature CNN can take
+
+
+def presets_of(agent: str) -> dict[str, Layer]:
+    if ":" in agent:
+        return _OWN_AGENT
+    return tomllib.loads((_FOLDER / f"{agent}.toml").read_text())
+
+
+def choose_preset(agent: str, env_id: str, spec: EnvSpec | None) -> str:
+    """The preset made for this environment if there is one, else that for its kind."""
+    presets = presets_of(agent)
+    for name, preset in presets.items():
+        if any(
+            fnmatchcase(env_id.rpartition(":")[2], pattern) for pattern in preset.get("matches", ())
+        ):
+            return name
+    kinds = ["atari"] if is_atari(env_id) else []
+    if spec:
+        sides = [min(field.shape[1:]) for field in spec.fields if field.is_image]
+        if sides:
+            kinds.append("image" if max(sides) >= _LARGE_IMAGE_SIDE else "small-image")
+        if spec.actions.kind == "continuous":
+            kinds.append("continuous")
+        if spec.seats > 1:
+            kinds.append("game")
+    return next((kind for kind in kinds if kind in presets), "vector")
+
+
+def load_preset(agent: str, name: str) -> Layer:
+    presets = presets_of(agent)
+    if name not in presets:
+        raise SettingError(
+            f"{agent} has no preset {name!r}. Did you mean {nearest(name, presets)}? "
+            f"Its presets are {', '.join(presets)}."
+        )
+    preset = dict(presets[name])
+    preset.pop("matches", None)
+    base = preset.pop("extends", None)
+    return merged(load_preset(agent, base), preset) if base else preset

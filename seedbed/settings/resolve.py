@@ -1,0 +1,89 @@
+"""From merged layers to the typed settings of a run."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+
+from seedbed.settings.launch_config import LaunchConfig
+from seedbed.settings.layers import TABLES, Layer
+from seedbed.settings.values import build, field_types, flag
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_learner.agents.catalogue import BUILT_IN, find_agent
+from seedbed_learner.agents.interface import UnrollReplay, WindowReplay
+from seedbed_learner.config import EvalConfig, ReplayConfig, RunConfig, Settings
+from seedbed_protos.settings import SettingError, nearest
+from seedbed_protos.user_modules import require_allowed
+
+
+def tables_of(agent: str) -> dict[str, type]:
+    """The dataclass of each table; "" is the top level."""
+    return {
+        "": RunConfig,
+        "agent": find_agent(agent).Config,
+        "env": EnvConfig,
+        "eval": EvalConfig,
+        "replay": ReplayConfig,
+    }
+
+
+def require_known(layer: Layer, agent: str) -> None:
+    valid = [
+        flag(table, name)
+        for table, config in tables_of(agent).items()
+        for name in field_types(config)
+    ]
+    given = [("", key) for key in layer if key not in TABLES]
+    given += [(table, key) for table in TABLES for key in layer.get(table, {})]
+    for table, key in given:
+        if (name := flag(table, key)) in (*valid, "--agent.name"):
+            continue
+        owners = [
+            other
+            for other in BUILT_IN
+            if table == "agent" and key in field_types(find_agent(other).Config)
+        ]
+        if owners:
+            raise SettingError(f"{name} does not apply to {agent}, only to {', '.join(owners)}.")
+        launch_flags = [flag(launch_key) for launch_key in field_types(LaunchConfig)]
+        same_key = [
+            other for other in valid if other.endswith(f".{flag(key)[2:]}") or other == flag(key)
+        ]
+        suggestion = nearest(name, same_key or valid + launch_flags)
+        raise SettingError(f"There is no setting {name}. Did you mean {suggestion}?")
+
+
+def require_allowed_agent(layer: Layer, allowed: Collection[str]) -> None:
+    """For settings read from a run folder, whose agent and torso may name modules."""
+    for value in layer["agent"].values():
+        if isinstance(value, str) and all(
+            part.isidentifier() for part in value.replace(":", ".").split(".")
+        ):
+            require_allowed(value, allowed)
+
+
+def to_settings(layer: Layer, given: Layer) -> Settings:
+    """`layer` is everything merged, and `given` the part of it that the user wrote."""
+    name = layer["agent"]["name"]
+    agent_class = find_agent(name)
+    agent = build(agent_class.Config, layer["agent"], "agent")
+    data = agent_class.data(agent)
+    replay = None
+    if isinstance(data, WindowReplay | UnrollReplay):
+        replay = build(ReplayConfig, layer.get("replay", {}), "replay")
+        if replay.capacity < replay.shards * agent.unroll_length:
+            raise SettingError(
+                f"--replay.capacity must hold an unroll in each shard: at least {replay.shards} x "
+                f"{agent.unroll_length} steps. Raise it, "
+                "or lower --replay.shards or --agent.unroll-length."
+            )
+    elif given.get("replay"):
+        key = next(iter(given["replay"]))
+        raise SettingError(f"{flag('replay', key)} does not apply to {name}, which has no replay.")
+    env = asdict(build(EnvConfig, layer["env"], "env"))
+    return Settings(
+        run=build(RunConfig, layer),
+        agent_name=name,
+        agent=agent,
+        env={key: value for key, value in env.items() if value is not None},
+        eval=build(EvalConfig, layer.get("eval", {}), "eval"),
+        replay=replay,
+    )
