@@ -61,8 +61,15 @@ class Actor:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
-                for _, group in self._built.values():
-                    group.close()
+                self._close_groups()
+
+    def _close_groups(self) -> None:
+        for _, group in self._built.values():
+            try:
+                group.close()
+            except Exception as error:
+                # A broken simulator often fails here too, and that must not hide the first cause.
+                log.error("Closing an environment failed: %r", error)
 
     def _hello(self, role: pb.Role, group: int) -> pb.Hello:
         return pb.Hello(

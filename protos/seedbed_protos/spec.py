@@ -115,6 +115,8 @@ class EnvSpec:
         actions = ActionSpec(tuple(sent.choices), tuple(sent.low), tuple(sent.high))
         if bool(sent.choices) == bool(sent.low) or len(sent.low) != len(sent.high):
             raise ProtocolError(f"actions need either choices or pairs of bounds: {actions}")
+        if not all(low <= high for low, high in zip(sent.low, sent.high, strict=True)):
+            raise ProtocolError(f"each low bound must be at most its high bound: {actions}")
         if 0 in actions.choices or (spaces.masked and not actions.choices):
             raise ProtocolError(f"no action could be chosen or masked in {actions}")
         if not 1 <= spaces.seats <= MAX_LANES_PER_STREAM or not spaces.action_repeat:
@@ -147,6 +149,8 @@ def _field_from_proto(sent: pb.Field) -> Field:
         raise ProtocolError(f"{field} needs 1 or 3 axes and 1 to {MAX_MESSAGE_BYTES} bytes")
     if field.categories and (field.shape != (len(field.categories),) or "int" not in field.dtype):
         raise ProtocolError(f"{field} needs integers, and one count of categories per element")
+    if 0 in field.categories:
+        raise ProtocolError(f"{field} needs one or more categories per element")
     if sent.codec != field.codec:
         raise ProtocolError(f"{field} needs {pb.Codec.Name(field.codec)}")
     return field

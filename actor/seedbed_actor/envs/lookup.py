@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -82,7 +81,7 @@ def _find_in_module(env_id: str, module_name: str, name: str) -> Source:
         module = import_module(module_name)
     except NotInstalledError as error:
         missing = getattr(error.__cause__, "name", None) or ""
-        if missing.partition(".")[0] in _INSTALL and importlib.util.find_spec(missing) is None:
+        if missing.partition(".")[0] in _INSTALL:
             raise not_installed(env_id, missing) from None
         raise
     function = getattr(module, name, None) if name.isidentifier() else None
@@ -131,8 +130,8 @@ def _unknown(name: str) -> SettingError:
     # A name such as "pong" or "Pong-v5" is better matched without namespaces and versions.
     stem = name.rpartition("/")[2].partition("-v")[0].lower()
     namesakes = [one for one in ids if one.rpartition("/")[2].partition("-v")[0].lower() == stem]
-    newest = max(namesakes, key=lambda one: one.rpartition("-v")[2], default=None)
+    namesakes.sort(key=lambda one: (one.endswith(name), one.rpartition("-v")[2], -len(one)))
+    best = namesakes[-1] if namesakes else nearest(name, ids)
     return SettingError(
-        f"There is no environment {name!r}. Did you mean {newest or nearest(name, ids)}? "
-        "Name your own as module:NAME."
+        f"There is no environment {name!r}. Did you mean {best}? Name your own as module:NAME."
     )
