@@ -18,8 +18,9 @@ _COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    # Until a command sets its own handlers there is nothing to save.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if argv is None:
+        # Until a command sets its own handlers there is nothing to save.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _run(words)
     except SettingError as error:

@@ -10,7 +10,7 @@ from typing import Any
 from seedbed.plan import Plan, make_plan
 from seedbed.settings.launch_config import REMEMBERED
 from seedbed.settings.layers import Layer, merged, normalised
-from seedbed_actor.supervisor import ActorPool
+from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_learner.learner import Learner
 from seedbed_learner.storage.run_folder import Launch, RunFolder, read_launch, require_run
 from seedbed_protos.address import Address
@@ -80,10 +80,15 @@ def start(command: str, flags: Layer) -> Run:
         if command == "learner":
             return Run(plan.path, learner.run(watch=lambda: None))
         actors = stack.enter_context(_local_actors(plan, address))
-        return Run(plan.path, learner.run(watch=actors.check))
+        return Run(plan.path, learner.run(watch=lambda: _require_running(actors)))
 
 
 def _local_actors(plan: Plan, address: Address) -> ActorPool:
     module, colon, _ = plan.settings.env["id"].partition(":")
     local = Address(_LOOPBACK_OF.get(address.host, address.host), address.port)
     return ActorPool(str(local), plan.actor_envs, [module] if colon else [], quiet=True)
+
+
+def _require_running(actors: ActorPool) -> None:
+    if not actors.check():
+        raise ActorError("every actor process was stopped from outside")

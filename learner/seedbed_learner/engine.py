@@ -50,8 +50,6 @@ class Engine:
         self.replay = feed.replay if isinstance(feed, ReplayFeed) else None
         self._weights = WeightMailbox(agent.network, counters.updates)
         server = Server(agent, layout, self._weights, feed, counters)
-        row_bytes = sum(field.nbytes for field in agent.spec.stacked_fields)
-        self.dispatcher = Dispatcher(server, feed, counters, stop, row_bytes, self._after_batch)
         self.evaluator = None
         if settings.eval.episodes:
             self.evaluator = Evaluator(
@@ -59,6 +57,10 @@ class Engine:
             )
         self._prefetcher = ThreadPoolExecutor(1, "prefetch") if _prefetch_pays(agent) else None
         self.trainer = Trainer(agent, layout, feed, self._weights, counters, self._prefetcher)
+        row_bytes = sum(field.nbytes for field in agent.spec.stacked_fields)
+        self.dispatcher = Dispatcher(
+            server, feed, counters, stop, row_bytes, self._after_batch, self.trainer.take_turn
+        )
         self._training = stop.start_thread("training", self._train)
 
     def add_episodes(self, episodes: Episodes) -> None:

@@ -116,7 +116,11 @@ class Learner:
             counters.seconds + run.checkpoint_seconds,
         )
         while not self._stop.wait(_POLL_SECONDS):
-            watch()
+            try:
+                watch()
+            except Exception:
+                if not self._stop.reason:  # else the actors have only heard that the run is over
+                    raise
             if run.seconds and counters.seconds >= run.seconds:
                 self._stop.request("seconds")
             elif counters.seconds >= save_at:

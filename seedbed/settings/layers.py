@@ -5,8 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from seedbed.settings.values import flag
-from seedbed_protos.settings import SettingError
+from seedbed.settings.values import GroupedOrDecimal, flag
+from seedbed_protos.settings import SettingError, nearest
 
 Layer = dict[str, Any]
 TABLES = ("agent", "env", "eval", "replay")
@@ -28,6 +28,8 @@ def normalised(layer: Layer, table: str = "") -> Layer:
                     f"{name} must be a table of settings, such as [{name}], not {value!r}."
                 )
             value = normalised(value, name)
+        elif not table and isinstance(value, dict):
+            raise SettingError(f"There is no table [{key}]. Did you mean [{nearest(key, TABLES)}]?")
         result[name] = value
     return result
 
@@ -47,7 +49,8 @@ def read_toml(path: Path) -> Layer:
     try:
         data = path.read_bytes()
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return normalised(tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig")))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return normalised(tomllib.loads(text, parse_float=_parse_float))
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -56,3 +59,7 @@ def read_toml(path: Path) -> Layer:
         ) from error
     except tomllib.TOMLDecodeError as error:
         raise SettingError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _parse_float(text: str) -> float:
+    return GroupedOrDecimal(text) if text.endswith(".000") else float(text)

@@ -16,6 +16,13 @@ _Config = TypeVar("_Config")
 _BOOLEANS = {"true": True, "false": False}
 
 
+class GroupedOrDecimal(float):
+    """A number written as 100.000: a hundred to some people, and a hundred thousand to others."""
+
+    def __repr__(self) -> str:
+        return f"{self:.3f}"
+
+
 def flag(*path: str) -> str:
     return "--" + ".".join(part for part in path if part).replace("_", "-")
 
@@ -55,6 +62,8 @@ def convert(value: Any, kind: Any, name: str) -> Any:
         items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]
         return tuple(convert(item, arguments[0], name) for item in items)
+    if value is True and kind is not bool:  # as from a flag with nothing after it
+        raise SettingError(f"{name} needs a value: {describe(kind)}.")
     converted = _CONVERTERS[origin or kind](value)
     if converted is None:
         raise SettingError(f"{name} takes {describe(kind)}, not {value!r}.")
@@ -78,7 +87,7 @@ def _to_int(value: Any) -> int | None:
     """1e6 and 1_000_000 are whole numbers; 1.5, true and the ambiguous 1.000 are not."""
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         return None
-    if isinstance(value, str) and value.endswith(".000"):
+    if str(value).endswith(".000"):
         return None
     try:
         number = Decimal(str(value))

@@ -9,6 +9,7 @@ from seedbed_learner.replay.store import UnrollStore, slot_bytes
 from seedbed_learner.replay.sum_tree import SumTree
 from seedbed_learner.replay.windows import Windows
 from seedbed_learner.unrolls import Columns, Layout, count, select
+from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.settings import SettingError
 
 logger = logging.getLogger("seedbed")
@@ -17,6 +18,7 @@ _FREE = -1
 _STEPS_TO_JUDGE_SIZE = 2_000
 # A slot's serial number, step count, place in the queue and place in the free list.
 _SLOT_BOOKKEEPING_BYTES = 64
+_MIN_ROW_BYTES = 11  # kind, cut, age, reward and action
 _LEAF_BYTES = 9  # its own float64, and its share of the levels above
 
 
@@ -32,6 +34,8 @@ class Shard:
     ) -> None:
         self._layout, self._windows = layout, windows
         self._capacity, self._max_bytes = capacity, max_bytes
+        raw = [field.nbytes for field in layout.spec.fields if field.codec == pb.CODEC_RAW]
+        self._require_room(layout.rows * (sum(raw) + _MIN_ROW_BYTES))
         # Ending rows are owned but are not steps, and they may be every second row.
         slots = 2 * -(-capacity // layout.length) + 1
         self._leaves_per_slot = layout.length if windows else 1

@@ -45,10 +45,12 @@ class Dispatcher:
         stop: Stop,
         row_bytes: int,
         after_batch: Callable[[int, float], None],
+        train: Callable[[], bool],
     ) -> None:
         self._server, self._feed, self._counters, self._stop = server, feed, counters, stop
         self._max_rows = max(1, min(_MAX_BATCH_ROWS, _MAX_BATCH_BYTES // row_bytes))
         self._after_batch = after_batch  # is told its rows and seconds
+        self._train = train  # says whether it took this turn of the loop
         self._loop = asyncio.get_running_loop()
         self._groups: set[Group] = set()
         self._waiting: deque[Group] = deque()
@@ -63,10 +65,10 @@ class Dispatcher:
 
     def leave(self, group: Group) -> None:
         self._groups.remove(group)
-        self._counters.lanes -= len(group.slots)
         if group.request is not None:
             self._waiting.remove(group)
         if not self._stop.reason:
+            self._counters.lanes -= len(group.slots)
             self._server.leave(group.slots)
         self.wake()
 
@@ -102,6 +104,9 @@ class Dispatcher:
         feed = self._feed
         if isinstance(feed, RoundFeed) and feed.is_due_to_close and not self._close_round(feed):
             return "actors"
+        if self._train():
+            self.wake()
+            return "actors"
         # Set before looking, so that room made just after the look still wakes us.
         self._is_held = True
         room = feed.room()
@@ -110,7 +115,6 @@ class Dispatcher:
         self._is_held = False
         if self._waiting:
             self._serve(min(room, self._max_rows))
-        if self._waiting:
             self.wake()
         return "actors"
 

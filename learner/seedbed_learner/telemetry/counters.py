@@ -21,7 +21,7 @@ class StageClock:
         seconds, previous, since = self._now
         now, cpu = time.monotonic(), time.thread_time()
         # While it waits, the thread still receives and decodes, which is inference's side.
-        busy = min(cpu - self._cpu, now - since)
+        busy = min(cpu - self._cpu, now - since) if previous == "actors" else 0.0
         seconds = seconds.copy()
         seconds[previous] += now - since - busy
         seconds["inference"] += busy

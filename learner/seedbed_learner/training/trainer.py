@@ -2,6 +2,8 @@
 
 import math
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
@@ -14,8 +16,16 @@ from seedbed_learner.telemetry.counters import Counters
 from seedbed_learner.training.feeds import Drawn, Feed
 from seedbed_learner.unrolls import Layout
 
+_CHEAP_UPDATE_SECONDS = 0.015
+
 
 class Trainer:
+    """It starts out taking turns with serving, and moves to its own thread if that pays.
+
+    A small network's update is nearly all Python. Beside serving, each of its hundreds of torch
+    calls would hand the GIL over and back, which costs more than the two could ever overlap.
+    """
+
     def __init__(
         self,
         agent: Agent,
@@ -33,20 +43,40 @@ class Trainer:
         self._updating = threading.Lock()
         # Locks are not fair. Whoever holds this one stops the trainer from taking the other again.
         self._turnstile = threading.Lock()
+        self._turn_seconds: deque[float] = deque(maxlen=8)
+        self._has_own_thread = threading.Event()
+        if prefetcher:
+            self._has_own_thread.set()
         self._stopping = self._pays_debt = False
         self.is_sound = True  # False if an update has failed, perhaps halfway
 
+    def take_turn(self) -> bool:
+        """Called by serving: make one update on its thread, if one is owed and they are cheap."""
+        if self._has_own_thread.is_set() or not self._has_work():
+            return False
+        self._counters.stages.enter("training")
+        started = time.thread_time()
+        self._step(on_room=lambda: None)
+        self._turn_seconds.append(time.thread_time() - started)
+        # The first is always slow, and one slow one among quick ones is only noise.
+        if len(self._turn_seconds) > 1 and min(self._turn_seconds) > _CHEAP_UPDATE_SECONDS:
+            self._has_own_thread.set()
+        return True
+
     def run(self, on_room: Callable[[], None]) -> None:
-        """Train whenever the feed allows, until `stop`. `on_room` is told when actions may flow."""
-        while not self._stopping or (self._pays_debt and self.has_work()):
-            if self.has_work():
-                self.step(on_room)
+        """The trainer's own thread, until `stop`. `on_room` is told when actions may flow."""
+        self._has_own_thread.wait()
+        while not self._stopping or (self._pays_debt and self._has_work()):
+            if self._has_work():
+                self._step(on_room)
             else:
                 self._feed.work.wait()
                 self._feed.work.clear()
 
     def stop(self, pay_debt: bool) -> None:
+        """Call it once serving has stopped."""
         self._pays_debt, self._stopping = pay_debt, True
+        self._has_own_thread.set()
         self._feed.work.set()
 
     @contextmanager
@@ -54,10 +84,10 @@ class Trainer:
         with self._turnstile, self._updating:
             yield
 
-    def has_work(self) -> bool:
+    def _has_work(self) -> bool:
         return self._feed.owes_update() and (self._prefetched is not None or self._feed.can_draw())
 
-    def step(self, on_room: Callable[[], None]) -> None:
+    def _step(self, on_room: Callable[[], None]) -> None:
         feed, counters = self._feed, self._counters
         drawn = self._prefetched.result() if self._prefetched else feed.draw(counters.steps)
         self._prefetched = None

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+ARGS ?=
+BIN := .venv/bin
+INSTALL = -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test test-slow lint bench learn protos
+
+train: .venv/installed
+	$(BIN)/seedbed train $(or $(ARGS),dqn CartPole-v1)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-dev .peers/sb3/installed
+	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+learn: .venv/installed-dev
+	$(BIN)/python benchmarks/learn.py $(ARGS)
+
+# With the oldest toolchain that we support: generated code refuses an older runtime than its own.
+protos:
+	$(PYTHON) -m venv .peers/protoc
+	.peers/protoc/bin/pip install --quiet grpcio-tools==1.71.0
+	.peers/protoc/bin/python -m grpc_tools.protoc -Iseedbed_protos=protos \
+		--python_out=protos --pyi_out=protos $(patsubst protos/%,seedbed_protos/%,$(wildcard protos/*.proto))
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seedbed needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Seedbed into .venv; the first time takes a few minutes."
+	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	touch .venv/installed $@
+
+.peers/%/installed: benchmarks/requirements-%.txt
+	$(PYTHON) -m venv .peers/$*
+	.peers/$*/bin/pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,78 @@
+"""Agents that check or disturb the system, where a real one would learn."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import seedbed
+from tasks import Ledger
+
+
+class Idle(seedbed.Agent):
+    """Acts at random and learns nothing, unless its `trouble` gets in the way."""
+
+    @dataclass(frozen=True)
+    class Config(seedbed.AgentConfig):
+        trouble: str = seedbed.setting("", "What goes wrong, and where.")
+
+    def __init__(self, config, spec, device):
+        super().__init__(config, spec, device)
+        self.network = torch.nn.Linear(1, 1)
+
+    @classmethod
+    def data(cls, config):
+        return seedbed.WindowReplay()
+
+    def act(self, network, acting):
+        if acting.steps > 200:
+            self._suffer("evaluation" if acting.greedy else "act")
+        return seedbed.Decision(torch.randint(2, acting.spread.shape))
+
+    def update(self, batch, steps):
+        self._suffer("update")
+        return seedbed.Update({"loss": float("nan") if self.config.trouble == "nan" else 0.0})
+
+    def _suffer(self, place):
+        if self.config.trouble == f"raise in {place}":
+            raise RuntimeError(f"a bug in {place}")
+        if self.config.trouble == f"slow {place}":
+            time.sleep(0.02)
+
+
+class Auditor(Idle):
+    """Works out every window of Ledger from its first row alone, and raises if one differs."""
+
+    N_STEP, STACK = 4, 3
+
+    @classmethod
+    def data(cls, config):
+        return seedbed.WindowReplay(cls.N_STEP)
+
+    def act(self, network, acting):
+        return seedbed.Decision(acting.inputs.observation["tag"][:, -2:].long().sum(1) % 3)
+
+    def update(self, batch, steps):
+        short = 0
+        for item in range(len(batch.action)):
+            key, start = batch.observation["tag"][item, -2:].long().tolist()
+            next_key, end = batch.next_observation["tag"][item, -2:].long().tolist()
+            full_end = min(start + self.N_STEP, Ledger.length(key))
+            assert next_key == key
+            assert start < end <= full_end
+            short += end < full_end  # only where an actor has left
+            assert batch.action[item] == (key + start) % 3
+            assert np.array_equal(batch.observation["image"][item], self._stack(key, start))
+            assert np.array_equal(batch.next_observation["image"][item], self._stack(key, end))
+            powers = self.config.discount ** np.arange(end - start + 1)
+            rewards = [Ledger.reward(key, time) for time in range(start + 1, end + 1)]
+            assert np.isclose(batch.reward[item].item(), rewards @ powers[:-1], atol=1e-5)
+            has_ended = end == Ledger.length(key) and Ledger.terminates(key)
+            assert np.isclose(batch.discount[item].item(), 0 if has_ended else powers[-1])
+        self.short = getattr(self, "short", 0) + short
+        return seedbed.Update({"short_windows": self.short}, torch.rand(len(batch.action)))
+
+    def _stack(self, key, time):
+        times = range(time - self.STACK + 1, time + 1)
+        return np.concatenate([Ledger.image(key, each) * (each >= 0) for each in times])

@@ -1,0 +1,36 @@
+import socket
+
+import pytest
+
+from launching import Command
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `seedbed WORDS`. Whatever is still running at the test's end is killed."""
+    commands = []
+
+    def start_command(*words, **options):
+        commands.append(Command(words, tmp_path / f"command-{len(commands)}.log", **options))
+        return commands[-1]
+
+    yield start_command
+    for command in commands:
+        command.close()
+
+
+@pytest.fixture
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SEEDBED_TOKEN", raising=False)
