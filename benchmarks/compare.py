@@ -68,9 +68,8 @@ def main() -> None:
             for figure in results[0]:
                 values = [result[figure] for result in results]
                 spread = f"{min(values):,.2f} to {max(values):,.2f}"
-                print(
-                    f"{workload}  {side:<26}{figure:<19}{statistics.median(values):>12,.2f}  ({spread})"
-                )
+                median = statistics.median(values)
+                print(f"{workload}  {side:<26}{figure:<19}{median:>12,.2f}  ({spread})")
         peer, ours = (
             statistics.median(result["steps/s"] for result in turns[side]) for side in sides
         )

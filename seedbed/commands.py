@@ -59,8 +59,8 @@ def _training_help(command: str, names: list[str], flags: Layer) -> str:
     sections = [
         f"AGENT is {', '.join(BUILT_IN)} or module:Class. "
         "ENV is a Gymnasium id or module:NAME.\n"
-        "Settings come from the preset, then --config, then flags. The first of --steps, --seconds\n"
-        "and --target-return to be met stops the run; giving any of them drops the preset's.",
+        "Settings come from the preset, then --config, then flags. The first of --steps,\n"
+        "--seconds and --target-return to be met stops the run; giving any drops the preset's.",
         table_help("", LaunchConfig, {}),
     ]
     preset: Layer = {}

@@ -80,6 +80,7 @@ class Engine:
             self._prefetcher.shutdown()
 
     def _train(self) -> None:
+        machine.use_threads(share=1)
         self.trainer.run(self.dispatcher.wake_from_thread)
 
     def _after_batch(self, rows: int, seconds: float) -> None:

@@ -33,6 +33,7 @@ from seedbed_protos.spec import EnvSpec
 
 logger = logging.getLogger("seedbed")
 
+_SERVING_SHARE_OF_CORES = 0.25
 _LINE_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _FAREWELL_SECONDS = 10.0
@@ -187,7 +188,7 @@ class Learner:
         if self._engine is None:
             settings = self._settings
             machine.keep_freed_memory()
-            torch.set_num_threads(machine.torch_threads())
+            machine.use_threads(_SERVING_SHARE_OF_CORES)
             torch.manual_seed(
                 int(
                     np.random.SeedSequence(

@@ -11,6 +11,7 @@ import torch
 from seedbed_protos.settings import SettingError
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MAX_THREADS = 16
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -45,6 +46,16 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def use_threads(share: float) -> None:
+    """Give the calling thread's torch operations this share of the cores."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    available = int(wanted) if wanted.isdecimal() else min(cores(), _MAX_THREADS)
+    if os.environ.get("OMP_WAIT_POLICY", "").lower() != "passive":
+        available //= 2  # spinning threads need cores to themselves
+    torch.get_num_threads()  # a thread's first call applies the last count set by any thread
+    torch.set_num_threads(max(1, int(available * share)))
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from returning each update's activations to the kernel, to fault them in anew."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
@@ -72,7 +83,3 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
-
-
-def torch_threads() -> int:
-    return int(os.environ.get("SB_T", 1))

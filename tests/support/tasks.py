@@ -27,7 +27,7 @@ class TimeLimit(gymnasium.Env):
 
 
 class DelayedReward(gymnasium.Env):
-    """Only the first action counts. One pays 0.3 at once, and the other pays 1 seven steps later."""
+    """Only the first action counts. One pays 0.3 at once, the other 1 seven steps later."""
 
     observation_space = Discrete(16)
     action_space = Discrete(2)

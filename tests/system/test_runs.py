@@ -21,7 +21,8 @@ from launching import is_gone, latest, progress, summary, wait_for
 from seedbed.cli import main
 from seedbed_learner.storage.checkpoints import Checkpoint, Checkpoints
 
-PROMISED = "seconds steps frames updates samples episodes restarts actors replay_size mean_return eval_return"
+PROMISED = """seconds steps frames updates samples episodes restarts actors replay_size mean_return
+    eval_return"""
 
 
 @pytest.fixture(scope="module")
