@@ -7,7 +7,8 @@ from typing import Any
 import grpc
 
 from seedbed_protos import actor_pb2 as pb
-from seedbed_protos.channel import MAX_MESSAGE_BYTES, METHOD, SERVICE, ProtocolError, authorization
+from seedbed_protos.channel import MAX_MESSAGE_BYTES, METHOD, SERVICE, ProtocolError
+from seedbed_protos.security import authorization
 from seedbed_protos.settings import SettingError
 
 # Trying again cannot mend these.

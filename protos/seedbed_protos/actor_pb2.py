@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseedbed_protos/actor.proto\x12\nseedbed.v1\"\x82\x01\n\x0c\x41\x63torMessage\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.seedbed.v1.HelloH\x00\x12$\n\x06spaces\x18\x02 \x01(\x0b\x32\x12.seedbed.v1.SpacesH\x00\x12 \n\x04rows\x18\x03 \x01(\x0b\x32\x10.seedbed.v1.RowsH\x00\x42\x06\n\x04\x62ody\"\x8e\x01\n\x0eLearnerMessage\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x16.seedbed.v1.AssignmentH\x00\x12&\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x13.seedbed.v1.ActionsH\x00\x12\x1e\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x0f.seedbed.v1.EndH\x00\x42\x06\n\x04\x62ody\"x\n\x05Hello\x12\x10\n\x08versions\x18\x01 \x03(\r\x12\x10\n\x08\x61\x63tor_id\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.seedbed.v1.Role\x12\r\n\x05group\x18\x04 \x01(\r\x12\x0e\n\x06groups\x18\x05 \x01(\r\x12\x0c\n\x04\x65nvs\x18\x06 \x01(\r\"\xbb\x01\n\nAssignment\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.seedbed.v1.Role\x12\x10\n\x08\x65nv_json\x18\x03 \x01(\t\x12\x0c\n\x04\x65nvs\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x06 \x01(\r\x12!\n\x06\x63odecs\x18\x07 \x03(\x0e\x32\x11.seedbed.v1.Codec\x12\x19\n\x11max_message_bytes\x18\x08 \x01(\x04\"i\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x12\n\ncategories\x18\x04 \x03(\r\x12 \n\x05\x63odec\x18\x05 \x01(\x0e\x32\x11.seedbed.v1.Codec\"9\n\x0b\x41\x63tionSpace\x12\x0f\n\x07\x63hoices\x18\x01 \x03(\r\x12\x0b\n\x03low\x18\x02 \x03(\x01\x12\x0c\n\x04high\x18\x03 \x03(\x01\"\xaf\x01\n\x06Spaces\x12!\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x11.seedbed.v1.Field\x12(\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x17.seedbed.v1.ActionSpace\x12\x0e\n\x06masked\x18\x03 \x01(\x08\x12\r\n\x05seats\x18\x04 \x01(\r\x12\x15\n\raction_repeat\x18\x05 \x01(\r\x12\r\n\x05stack\x18\x06 \x01(\r\x12\x13\n\x0bnative_json\x18\x07 \x01(\t\"G\n\x05\x41rray\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.seedbed.v1.Codec\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x03(\x0c\"\xb4\x01\n\x04Rows\x12\r\n\x05lanes\x18\x01 \x01(\x0c\x12\r\n\x05kinds\x18\x02 \x01(\x0c\x12\x0f\n\x07rewards\x18\x03 \x01(\x0c\x12&\n\x0bobservation\x18\x04 \x03(\x0b\x32\x11.seedbed.v1.Array\x12\x1f\n\x04mask\x18\x05 \x01(\x0b\x32\x11.seedbed.v1.Array\x12\x0c\n\x04\x63uts\x18\x06 \x01(\x0c\x12&\n\x08\x65pisodes\x18\x07 \x01(\x0b\x32\x14.seedbed.v1.Episodes\"\x95\x01\n\x08\x45pisodes\x12\x0c\n\x04\x65nvs\x18\x01 \x01(\x0c\x12\x0f\n\x07returns\x18\x02 \x01(\x0c\x12\x0f\n\x07lengths\x18\x03 \x01(\x0c\x12,\n\x04info\x18\x04 \x03(\x0b\x32\x1e.seedbed.v1.Episodes.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x17\n\x07\x41\x63tions\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\";\n\x03\x45nd\x12$\n\x07outcome\x18\x01 \x01(\x0e\x32\x13.seedbed.v1.Outcome\x12\x0e\n\x06reason\x18\x02 \x01(\t*D\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rROLE_TRAINING\x10\x01\x12\x13\n\x0fROLE_EVALUATION\x10\x02*L\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\r\n\tCODEC_RAW\x10\x01\x12\x0e\n\nCODEC_BITS\x10\x02\x12\r\n\tCODEC_LZ4\x10\x03*`\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_FINISHED\x10\x01\x12\x11\n\rOUTCOME_RETRY\x10\x02\x12\x13\n\x0fOUTCOME_REFUSED\x10\x03\x32K\n\x07Learner\x12@\n\x04Play\x12\x18.seedbed.v1.ActorMessage\x1a\x1a.seedbed.v1.LearnerMessage(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aseedbed_protos/actor.proto\x12\nseedbed.v1\"\x82\x01\n\x0c\x41\x63torMessage\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.seedbed.v1.HelloH\x00\x12$\n\x06spaces\x18\x02 \x01(\x0b\x32\x12.seedbed.v1.SpacesH\x00\x12 \n\x04rows\x18\x03 \x01(\x0b\x32\x10.seedbed.v1.RowsH\x00\x42\x06\n\x04\x62ody\"\x8e\x01\n\x0eLearnerMessage\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x16.seedbed.v1.AssignmentH\x00\x12&\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x13.seedbed.v1.ActionsH\x00\x12\x1e\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x0f.seedbed.v1.EndH\x00\x42\x06\n\x04\x62ody\"\x97\x01\n\x05Hello\x12\x10\n\x08versions\x18\x01 \x03(\r\x12\x10\n\x08\x61\x63tor_id\x18\x02 \x01(\t\x12\x1e\n\x04role\x18\x03 \x01(\x0e\x32\x10.seedbed.v1.Role\x12\r\n\x05group\x18\x04 \x01(\r\x12\x0e\n\x06groups\x18\x05 \x01(\r\x12\x0c\n\x04\x65nvs\x18\x06 \x01(\r\x12\x0e\n\x06number\x18\x07 \x01(\r\x12\r\n\x05\x66\x61ult\x18\x08 \x01(\t\"\xbb\x01\n\nAssignment\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.seedbed.v1.Role\x12\x10\n\x08\x65nv_json\x18\x03 \x01(\t\x12\x0c\n\x04\x65nvs\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x06 \x01(\r\x12!\n\x06\x63odecs\x18\x07 \x03(\x0e\x32\x11.seedbed.v1.Codec\x12\x19\n\x11max_message_bytes\x18\x08 \x01(\x04\"i\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x12\n\ncategories\x18\x04 \x03(\r\x12 \n\x05\x63odec\x18\x05 \x01(\x0e\x32\x11.seedbed.v1.Codec\"9\n\x0b\x41\x63tionSpace\x12\x0f\n\x07\x63hoices\x18\x01 \x03(\r\x12\x0b\n\x03low\x18\x02 \x03(\x01\x12\x0c\n\x04high\x18\x03 \x03(\x01\"\xaf\x01\n\x06Spaces\x12!\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x11.seedbed.v1.Field\x12(\n\x07\x61\x63tions\x18\x02 \x01(\x0b\x32\x17.seedbed.v1.ActionSpace\x12\x0e\n\x06masked\x18\x03 \x01(\x08\x12\r\n\x05seats\x18\x04 \x01(\r\x12\x15\n\raction_repeat\x18\x05 \x01(\r\x12\r\n\x05stack\x18\x06 \x01(\r\x12\x13\n\x0bnative_json\x18\x07 \x01(\t\"G\n\x05\x41rray\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.seedbed.v1.Codec\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06\x66rames\x18\x03 \x03(\x0c\"\xb4\x01\n\x04Rows\x12\r\n\x05lanes\x18\x01 \x01(\x0c\x12\r\n\x05kinds\x18\x02 \x01(\x0c\x12\x0f\n\x07rewards\x18\x03 \x01(\x0c\x12&\n\x0bobservation\x18\x04 \x03(\x0b\x32\x11.seedbed.v1.Array\x12\x1f\n\x04mask\x18\x05 \x01(\x0b\x32\x11.seedbed.v1.Array\x12\x0c\n\x04\x63uts\x18\x06 \x01(\x0c\x12&\n\x08\x65pisodes\x18\x07 \x01(\x0b\x32\x14.seedbed.v1.Episodes\"\x95\x01\n\x08\x45pisodes\x12\x0c\n\x04\x65nvs\x18\x01 \x01(\x0c\x12\x0f\n\x07returns\x18\x02 \x01(\x0c\x12\x0f\n\x07lengths\x18\x03 \x01(\x0c\x12,\n\x04info\x18\x04 \x03(\x0b\x32\x1e.seedbed.v1.Episodes.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x17\n\x07\x41\x63tions\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"M\n\x03\x45nd\x12$\n\x07outcome\x18\x01 \x01(\x0e\x32\x13.seedbed.v1.Outcome\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x10\n\x08redirect\x18\x03 \x01(\t*D\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rROLE_TRAINING\x10\x01\x12\x13\n\x0fROLE_EVALUATION\x10\x02*L\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\r\n\tCODEC_RAW\x10\x01\x12\x0e\n\nCODEC_BITS\x10\x02\x12\r\n\tCODEC_LZ4\x10\x03*`\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_FINISHED\x10\x01\x12\x11\n\rOUTCOME_RETRY\x10\x02\x12\x13\n\x0fOUTCOME_REFUSED\x10\x03\x32K\n\x07Learner\x12@\n\x04Play\x12\x18.seedbed.v1.ActorMessage\x1a\x1a.seedbed.v1.LearnerMessage(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,38 +33,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EPISODES_INFOENTRY']._loaded_options = None
   _globals['_EPISODES_INFOENTRY']._serialized_options = b'8\001'
-  _globals['_ROLE']._serialized_start=1470
-  _globals['_ROLE']._serialized_end=1538
-  _globals['_CODEC']._serialized_start=1540
-  _globals['_CODEC']._serialized_end=1616
-  _globals['_OUTCOME']._serialized_start=1618
-  _globals['_OUTCOME']._serialized_end=1714
+  _globals['_ROLE']._serialized_start=1520
+  _globals['_ROLE']._serialized_end=1588
+  _globals['_CODEC']._serialized_start=1590
+  _globals['_CODEC']._serialized_end=1666
+  _globals['_OUTCOME']._serialized_start=1668
+  _globals['_OUTCOME']._serialized_end=1764
   _globals['_ACTORMESSAGE']._serialized_start=43
   _globals['_ACTORMESSAGE']._serialized_end=173
   _globals['_LEARNERMESSAGE']._serialized_start=176
   _globals['_LEARNERMESSAGE']._serialized_end=318
-  _globals['_HELLO']._serialized_start=320
-  _globals['_HELLO']._serialized_end=440
-  _globals['_ASSIGNMENT']._serialized_start=443
-  _globals['_ASSIGNMENT']._serialized_end=630
-  _globals['_FIELD']._serialized_start=632
-  _globals['_FIELD']._serialized_end=737
-  _globals['_ACTIONSPACE']._serialized_start=739
-  _globals['_ACTIONSPACE']._serialized_end=796
-  _globals['_SPACES']._serialized_start=799
-  _globals['_SPACES']._serialized_end=974
-  _globals['_ARRAY']._serialized_start=976
-  _globals['_ARRAY']._serialized_end=1047
-  _globals['_ROWS']._serialized_start=1050
-  _globals['_ROWS']._serialized_end=1230
-  _globals['_EPISODES']._serialized_start=1233
-  _globals['_EPISODES']._serialized_end=1382
-  _globals['_EPISODES_INFOENTRY']._serialized_start=1339
-  _globals['_EPISODES_INFOENTRY']._serialized_end=1382
-  _globals['_ACTIONS']._serialized_start=1384
-  _globals['_ACTIONS']._serialized_end=1407
-  _globals['_END']._serialized_start=1409
-  _globals['_END']._serialized_end=1468
-  _globals['_LEARNER']._serialized_start=1716
-  _globals['_LEARNER']._serialized_end=1791
+  _globals['_HELLO']._serialized_start=321
+  _globals['_HELLO']._serialized_end=472
+  _globals['_ASSIGNMENT']._serialized_start=475
+  _globals['_ASSIGNMENT']._serialized_end=662
+  _globals['_FIELD']._serialized_start=664
+  _globals['_FIELD']._serialized_end=769
+  _globals['_ACTIONSPACE']._serialized_start=771
+  _globals['_ACTIONSPACE']._serialized_end=828
+  _globals['_SPACES']._serialized_start=831
+  _globals['_SPACES']._serialized_end=1006
+  _globals['_ARRAY']._serialized_start=1008
+  _globals['_ARRAY']._serialized_end=1079
+  _globals['_ROWS']._serialized_start=1082
+  _globals['_ROWS']._serialized_end=1262
+  _globals['_EPISODES']._serialized_start=1265
+  _globals['_EPISODES']._serialized_end=1414
+  _globals['_EPISODES_INFOENTRY']._serialized_start=1371
+  _globals['_EPISODES_INFOENTRY']._serialized_end=1414
+  _globals['_ACTIONS']._serialized_start=1416
+  _globals['_ACTIONS']._serialized_end=1439
+  _globals['_END']._serialized_start=1441
+  _globals['_END']._serialized_end=1518
+  _globals['_LEARNER']._serialized_start=1766
+  _globals['_LEARNER']._serialized_end=1841
 # @@protoc_insertion_point(module_scope)

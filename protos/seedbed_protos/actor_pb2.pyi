@@ -58,20 +58,24 @@ class LearnerMessage(_message.Message):
     def __init__(self, assignment: _Optional[_Union[Assignment, _Mapping]] = ..., actions: _Optional[_Union[Actions, _Mapping]] = ..., end: _Optional[_Union[End, _Mapping]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("versions", "actor_id", "role", "group", "groups", "envs")
+    __slots__ = ("versions", "actor_id", "role", "group", "groups", "envs", "number", "fault")
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     ENVS_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
     versions: _containers.RepeatedScalarFieldContainer[int]
     actor_id: str
     role: Role
     group: int
     groups: int
     envs: int
-    def __init__(self, versions: _Optional[_Iterable[int]] = ..., actor_id: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., group: _Optional[int] = ..., groups: _Optional[int] = ..., envs: _Optional[int] = ...) -> None: ...
+    number: int
+    fault: str
+    def __init__(self, versions: _Optional[_Iterable[int]] = ..., actor_id: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., group: _Optional[int] = ..., groups: _Optional[int] = ..., envs: _Optional[int] = ..., number: _Optional[int] = ..., fault: _Optional[str] = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("version", "role", "env_json", "envs", "seed", "episodes", "codecs", "max_message_bytes")
@@ -189,9 +193,11 @@ class Actions(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class End(_message.Message):
-    __slots__ = ("outcome", "reason")
+    __slots__ = ("outcome", "reason", "redirect")
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    REDIRECT_FIELD_NUMBER: _ClassVar[int]
     outcome: Outcome
     reason: str
-    def __init__(self, outcome: _Optional[_Union[Outcome, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+    redirect: str
+    def __init__(self, outcome: _Optional[_Union[Outcome, str]] = ..., reason: _Optional[str] = ..., redirect: _Optional[str] = ...) -> None: ...

@@ -1,6 +1,4 @@
-"""gRPC options, limits and credentials that both ends must agree on."""
-
-import os
+"""gRPC options and limits that both ends must agree on."""
 
 PROTOCOL_VERSION = 1
 SERVICE = "seedbed.v1.Learner"
@@ -39,12 +37,6 @@ CLIENT_OPTIONS = [
 
 class ProtocolError(ValueError):
     """A message that breaks the protocol. It ends its own stream and no other."""
-
-
-def authorization() -> str | None:
-    """The value of the `authorization` metadata, if SEEDBED_TOKEN is set."""
-    token = os.environ.get("SEEDBED_TOKEN", "").strip()
-    return f"Bearer {token}" if token else None
 
 
 def divide(total: int, parts: int) -> list[int]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from seedbed_protos.address import Address
-from seedbed_protos.channel import authorization
-from seedbed_protos.settings import SettingError, setting
+from seedbed_protos.security import require_protected
+from seedbed_protos.settings import setting
 
 _DEFAULT_ADDRESSES = {
     "train": ("127.0.0.1:0", "127.0.0.1:0"),
@@ -33,9 +33,5 @@ class LaunchConfig:
         """For actors, and for Prometheus."""
         listen, metrics = _DEFAULT_ADDRESSES[command]
         address = Address.parse(self.listen or listen, "--listen")
-        if not (address.is_loopback or authorization() or self.allow_unauthenticated):
-            raise SettingError(
-                f"Anyone who can reach {address} could feed this run. Set SEEDBED_TOKEN here and "
-                "on the actors or, on a private network, pass --allow-unauthenticated."
-            )
+        require_protected(address, self.allow_unauthenticated)
         return address, Address.parse(self.metrics or metrics, "--metrics")

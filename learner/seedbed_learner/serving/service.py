@@ -18,7 +18,7 @@ from seedbed_learner.serving.evaluator import Turns
 from seedbed_learner.stopping import Stop
 from seedbed_learner.telemetry.counters import Counters
 from seedbed_protos import actor_pb2 as pb
-from seedbed_protos import channel
+from seedbed_protos import channel, security
 from seedbed_protos.channel import ProtocolError
 from seedbed_protos.rows import RowDecoder, encode_actions
 from seedbed_protos.spec import EnvSpec
@@ -48,7 +48,7 @@ class ActorService:
     ) -> None:
         self._settings, self._envs_per_actor = settings, envs_per_actor
         self._counters, self._stop, self._engine_for = counters, stop, engine_for
-        self._authorization = channel.authorization()
+        self._authorization = security.authorization()
         self._turns = Turns()
         self._joins = 0
         self._streams_by_actor: Counter[str] = Counter()
