@@ -46,6 +46,8 @@ class Counters:
     lanes: int = 0
     refused_streams: int = 0
     lost_streams: int = 0
+    env_faults: int = 0
+    lost_shards: int = 0
     non_finite_losses: int = 0
     policy_lag: float = 0.0  # updates between the weights that acted and those being trained
     agent_metrics: dict[str, Any] = field(default_factory=dict)  # floats and scalar tensors
