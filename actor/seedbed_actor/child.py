@@ -28,6 +28,8 @@ _DEFAULT_VARIABLES = {
     # A simulator's own forks never use the actor's channel.
     "GRPC_ENABLE_FORK_SUPPORT": "0",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    # Else an environment that goes through a set of strings plays a seed differently each time.
+    "PYTHONHASHSEED": "0",
 }
 
 

@@ -11,12 +11,12 @@ from seedbed_actor.child import serve
 from seedbed_actor.client import Actor
 
 
-def _act(learner: str, envs: int, allow_modules: list[str], quiet: bool) -> None:
+def _act(learner: str, envs: int, allow_modules: list[str], quiet: bool, number: int) -> None:
     log = logging.getLogger("seedbed_actor")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     log.propagate = False
-    uvloop.run(_until_terminated(Actor(learner, envs, allow_modules)))
+    uvloop.run(_until_terminated(Actor(learner, envs, allow_modules, number=number)))
 
 
 async def _until_terminated(actor: Actor) -> None:

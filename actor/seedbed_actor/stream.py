@@ -8,7 +8,7 @@ import grpc
 
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import MAX_MESSAGE_BYTES, METHOD, SERVICE, ProtocolError
-from seedbed_protos.security import authorization
+from seedbed_protos.security import authorization, is_tls_failure
 from seedbed_protos.settings import SettingError
 
 # Trying again cannot mend these.
@@ -26,7 +26,7 @@ class StreamEnded(Exception):
 
     def __init__(self, end: pb.End) -> None:
         self.finished = end.outcome == pb.OUTCOME_FINISHED
-        self.reason = end.reason
+        self.reason, self.redirect = end.reason, end.redirect
 
 
 class StreamLost(Exception):
@@ -36,6 +36,7 @@ class StreamLost(Exception):
 class Stream:
     def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
         self.max_message_bytes = MAX_MESSAGE_BYTES
+        self.answered = False
         self._address = address
         method: Any = channel.stream_stream(
             f"/{SERVICE}/{METHOD}", response_deserializer=pb.LearnerMessage.FromString
@@ -63,6 +64,7 @@ class Stream:
         answer = await self._inbox.get()
         if isinstance(answer, Exception):
             raise answer
+        self.answered = True
         body = answer.WhichOneof("body")
         if body == expected:
             return getattr(answer, expected)
@@ -90,5 +92,11 @@ class Stream:
             if refusal := _REFUSALS.get(error.code()):
                 ending = SettingError(
                     f"The server at {self._address} {refusal} ({error.details()})."
+                )
+            elif is_tls_failure(error.details()):
+                ending = SettingError(
+                    f"TLS with the server at {self._address} failed. It must use TLS, with a "
+                    "certificate that has this host name and is signed by SEEDBED_TLS_CA "
+                    f"({error.details()})."
                 )
         await self._inbox.put(ending)

@@ -14,7 +14,8 @@ _GRACE_SECONDS = 1.0
 class ActorPool:
     """One process per entry of `envs`, with that many environments; 0 leaves it to the learner.
 
-    With `quiet`, the actors do not say that they are waiting for the learner.
+    With `quiet`, the actors do not say that they are waiting for the learner. With `numbered`,
+    process i tells the learner that it is number i + 1. Without `restart`, any failure is final.
     """
 
     def __init__(
@@ -24,6 +25,8 @@ class ActorPool:
         allow_modules: Sequence[str] = (),
         *,
         quiet: bool = False,
+        numbered: bool = False,
+        restart: bool = True,
     ) -> None:
         self._children: list[Child] = []
         try:
@@ -33,6 +36,7 @@ class ActorPool:
                     "envs": count,
                     "allow_modules": list(allow_modules),
                     "quiet": quiet or index > 0,  # They would all say the same.
+                    "number": index + 1 if numbered else 0,
                 }
                 self._children.append(Child(f"Actor {index}", "seedbed_actor.process", arguments))
         except BaseException:

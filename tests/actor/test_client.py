@@ -6,7 +6,7 @@ import threading
 import grpc
 import pytest
 
-from scripted_learner import ScriptedLearner, wait_until
+from scripted_learner import ScriptedLearner, training, wait_until
 from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.settings import SettingError
@@ -19,16 +19,6 @@ def run(script, envs=(0,), allowed=("actor_envs",), **server):
     ):
         wait_until(lambda: not pool.check())
     return learner.peers
-
-
-def training(env, steps=3, **assignment):
-    def script(peer):
-        if peer.training:
-            yield from peer.assign(env, **assignment)
-            yield from peer.act(steps)
-        yield from peer.end()
-
-    return script
 
 
 def test_each_process_offers_two_groups_and_an_evaluation_and_ends_quietly(capfd, monkeypatch):

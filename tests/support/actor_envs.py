@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import random
 import subprocess
 import sys
 import time
@@ -152,6 +153,22 @@ class Sampler(gymnasium.Env):
     def _observe(self):
         self.observations.append(self.observation_space.sample())
         return self.observations[-1]
+
+
+class Gambler(gymnasium.Env):
+    """Shows draws from the global generators: one made when it was built, and two new ones."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        self.layout = random.random() + np.random.random()
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return np.array([self.layout, random.random(), np.random.normal()]), 0.0, False, False, {}
 
 
 def segfault():

@@ -50,8 +50,8 @@ class Peer:
             yield pb.LearnerMessage(actions=encode_actions(self.spec, actions))
             self._receive()
 
-    def end(self, outcome=pb.OUTCOME_FINISHED, reason=""):
-        yield pb.LearnerMessage(end=pb.End(outcome=outcome, reason=reason))
+    def end(self, outcome=pb.OUTCOME_FINISHED, reason="", redirect=""):
+        yield pb.LearnerMessage(end=pb.End(outcome=outcome, reason=reason, redirect=redirect))
 
     def _receive(self):
         message = next(self._requests, None)
@@ -60,8 +60,20 @@ class Peer:
         self.rows.append(self._decoder.decode(message.rows))
 
 
+def training(env, steps=3, **assignment):
+    """A script that plays each training group for a while, and wants no evaluation."""
+
+    def script(peer):
+        if peer.training:
+            yield from peer.assign(env, **assignment)
+            yield from peer.act(steps)
+        yield from peer.end()
+
+    return script
+
+
 class ScriptedLearner:
-    def __init__(self, script, port=0, options=()):
+    def __init__(self, script, port=0, options=(), credentials=None):
         self.peers, self._errors = [], queue.SimpleQueue()
 
         def play(requests, context):
@@ -80,7 +92,10 @@ class ScriptedLearner:
             [grpc.method_handlers_generic_handler(SERVICE, {METHOD: handler})],
             options=list((dict(SERVER_OPTIONS) | dict(options)).items()),
         )
-        self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
+        if credentials:
+            self.port = self._server.add_secure_port(f"127.0.0.1:{port}", credentials)
+        else:
+            self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
         self.address = f"127.0.0.1:{self.port}"
         self._server.start()
 
