@@ -1,37 +1,55 @@
-"""The Prometheus endpoint. The number of series does not depend on the number of actors."""
+"""The Prometheus endpoint. The number of series does not depend on the number of actors.
 
+The names are public: docs/monitoring.md lists them, and people's dashboards depend on them.
+"""
+
+import math
+import threading
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from seedbed_learner.telemetry.counters import STAGES
 from seedbed_learner.telemetry.progress import Gauges
 from seedbed_protos.address import Address
 
+# These count from the start of this process. After a crash the run's own totals fall back to
+# the checkpoint's, which rate() would read as a reset and then all of that total in one scrape.
 _COUNTERS = {
     "steps": "Actions applied to training environments.",
     "frames": "Steps times the action repeat.",
     "updates": "Training updates.",
     "samples": "Steps trained on.",
     "episodes": "Finished training episodes.",
-    "restarts": "Times the run was resumed.",
 }
+# By name: the figure of a progress line, and its help.
 _GAUGES = {
-    "actors": "Connected actor processes.",
-    "lanes": "Seats of the connected training environments.",
-    "replay_size": "Steps in the replay.",
-    "replay_bytes": "Memory that the replay takes.",
-    "mean_return": "Mean raw return of the last 20 training episodes.",
-    "eval_return": "Mean raw return of the latest evaluation.",
-    "policy_lag": "Updates between the weights that acted and those being trained.",
+    "run_steps": ("steps", "Steps in the run, over all restarts."),
+    "actors": ("actors", "Connected actor processes."),
+    "lanes": ("lanes", "Seats of the connected training environments."),
+    "replay_steps": ("replay_size", "Steps in the replay."),
+    "replay_bytes": ("replay_bytes", "Memory that the replay takes."),
+    "mean_return": ("mean_return", "Mean raw return of the last 20 training episodes."),
+    "eval_return": ("eval_return", "Mean raw return of the latest evaluation."),
+    "policy_lag_updates": ("policy_lag", "Age of the weights that acted in the latest batch."),
 }
+# By kind: the field of Counters.
+_FAULTS = {
+    "lost_stream": "lost_streams",
+    "refused_stream": "refused_streams",
+    "environment": "env_faults",
+    "lost_shard": "lost_shards",
+    "non_finite_loss": "non_finite_losses",
+}
+_LAST_SCRAPE_SECONDS = 20.0
 
 
 class BatchHistograms:
     def __init__(self, registry: CollectorRegistry) -> None:
         self._seconds = Histogram(
-            "seedbed_inference_seconds",
+            "seedbed_inference_duration_seconds",
             "Time to serve one batch.",
             buckets=[1e-4 * 2**power for power in range(15)],
             registry=registry,
@@ -51,6 +69,10 @@ class BatchHistograms:
 class MetricsEndpoint(Collector):
     def __init__(self, address: Address, gauges: Gauges) -> None:
         self._gauges = gauges
+        self._at_start = gauges.read()
+        self._stage_seconds = dict.fromkeys(STAGES, 0.0)
+        self._is_watched = False
+        self._showed_non_finite_loss = threading.Event()
         registry = CollectorRegistry()
         registry.register(self)
         self.histograms = BatchHistograms(registry)
@@ -58,24 +80,39 @@ class MetricsEndpoint(Collector):
         self.address = Address(address.host, self._server.server_port)
 
     def collect(self) -> Iterator[Metric]:
-        figures, counters = self._gauges.read(), self._gauges.counters
+        self._is_watched = True
+        figures, replay = self._gauges.read(), self._gauges.replay
         for name, doc in _COUNTERS.items():
-            yield CounterMetricFamily(f"seedbed_{name}", doc, figures[name])
-        for name, doc in _GAUGES.items():
-            value = float("nan") if figures[name] is None else figures[name]
+            yield CounterMetricFamily(f"seedbed_{name}", doc, figures[name] - self._at_start[name])
+        doc = "Times the run was resumed."
+        yield CounterMetricFamily("seedbed_restarts", doc, figures["restarts"])
+        for name, (figure, doc) in _GAUGES.items():
+            value = math.nan if figures[figure] is None else figures[figure]
             yield GaugeMetricFamily(f"seedbed_{name}", doc, value)
-        doc = "Time that each stage kept the others waiting."
-        yield _labelled("seedbed_stage_seconds", doc, "stage", counters.stages.seconds())
-        faults: dict[str, float] = {
-            "lost_stream": counters.lost_streams,
-            "refused_stream": counters.refused_streams,
-            "non_finite_loss": counters.non_finite_losses,
-        }
-        yield _labelled("seedbed_faults", "Faults since this process started.", "kind", faults)
+        doc, capacity = "Steps that the replay can hold.", replay._config.capacity if replay else 0
+        yield GaugeMetricFamily("seedbed_replay_capacity_steps", doc, capacity)
+        yield self._stages()
+        yield self._faults()
 
     def close(self) -> None:
+        # That fault ends the run within moments, and its alert needs one scrape to have seen it.
+        if self._gauges.counters.non_finite_losses and self._is_watched:
+            self._showed_non_finite_loss.wait(_LAST_SCRAPE_SECONDS)
         self._server.shutdown()
         self._server.server_close()
+
+    def _stages(self) -> Metric:
+        # The clock moves a little time between stages after the fact, and a counter must not fall.
+        seconds = self._gauges.counters.stages.seconds()
+        self._stage_seconds = {key: max(seconds[key], self._stage_seconds[key]) for key in STAGES}
+        doc = "Time that each stage kept the others waiting."
+        return _labelled("seedbed_stage_seconds", doc, "stage", self._stage_seconds)
+
+    def _faults(self) -> Metric:
+        faults = {kind: getattr(self._gauges.counters, field) for kind, field in _FAULTS.items()}
+        if faults["non_finite_loss"]:
+            self._showed_non_finite_loss.set()
+        return _labelled("seedbed_faults", "Faults since this process started.", "kind", faults)
 
 
 def _labelled(name: str, doc: str, label: str, values: dict[str, float]) -> Metric:
