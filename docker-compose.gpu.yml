@@ -1,0 +1,18 @@
+# Gives the learner an NVIDIA GPU:
+#   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up
+services:
+  learner:
+    # Under the usual name, an image already built with the CPU's torch would be used.
+    image: seedbed-learner:cuda
+    pull_policy: never
+    build:
+      args:
+        # Empty means pip's own index, whose torch for Linux is a CUDA build.
+        TORCH_INDEX: ${SEEDBED_CUDA_INDEX:-}
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              device_ids: ["${SEEDBED_GPU:-0}"]
+              capabilities: [gpu]
