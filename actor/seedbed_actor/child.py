@@ -1,4 +1,7 @@
-"""A subprocess that says why it ended and never outlives its parent. Both halves are here."""
+"""A subprocess that says why it ended, is ended if it hangs, and never outlives its parent.
+
+Both halves are here.
+"""
 
 import contextlib
 import faulthandler
@@ -10,13 +13,22 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
+from seedbed_actor import vitals
+from seedbed_actor.restarts import Failure
+from seedbed_actor.vitals import Vitals
+from seedbed_actor.watchdog import Verdict, Watchdog
 from seedbed_protos.settings import SettingError
 from seedbed_protos.user_modules import NotInstalledError
 
+# Makes a child print its Python stacks and die. It gets this long before it is killed.
+_DUMP_SIGNAL = signal.SIGUSR1
+_DUMP_SECONDS = 1.0
+_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _DEFAULT_VARIABLES = {
     # An actor has one core's worth of work; more threads would only compete with the others.
     "OMP_NUM_THREADS": "1",
@@ -36,6 +48,14 @@ _DEFAULT_VARIABLES = {
 class ActorError(RuntimeError):
     """A process that runs environments has failed. The message gives the cause."""
 
+    def __init__(self, message: str, failure: Failure | None = None) -> None:
+        super().__init__(message)
+        self.failure = failure or Failure()
+
+
+class Terminated(Exception):
+    """Raised in a child that a signal has asked to stop."""
+
 
 class Child:
     """Runs a module whose main calls `serve`."""
@@ -43,10 +63,12 @@ class Child:
     def __init__(self, name: str, module: str, arguments: dict[str, Any]) -> None:
         self._name = name
         # A file, because a full pipe would block the child and stdout is the environment's.
-        self._report = tempfile.TemporaryFile("w+")  # noqa: SIM115 (closed by `close`)
+        self._report = _scratch_file()
+        self._page = _scratch_file()
+        os.write(self._page.fileno(), bytes(vitals.PAGE_BYTES))
         # Nothing is ever written: the child learns of this process's end by the pipe closing.
         watched, self._lifeline = os.pipe()
-        descriptors = (watched, self._report.fileno())
+        descriptors = (watched, self._report.fileno(), self._page.fileno())
         path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
         try:
             self._process = subprocess.Popen(
@@ -63,8 +85,28 @@ class Child:
             os.close(watched)
         self.pid = self._process.pid
         self._swept = False
+        self._watchdog = Watchdog(time.monotonic())
+        self._verdict: Verdict | None = None
+        self._kill_at = 0.0
 
-    def wait(self, timeout: float | None) -> bool:
+    def vitals(self) -> Vitals:
+        return Vitals.read(os.pread(self._page.fileno(), vitals.PAGE_BYTES, 0))
+
+    def poll(self) -> bool:
+        """Whether it has ended. Call this often: it is also what ends one that hangs."""
+        if self.wait(0):
+            return True
+        now = time.monotonic()
+        if self._verdict is None:
+            self._verdict = self._watchdog.look(now, self.vitals(), self._is_stopped())
+            if self._verdict:
+                self._process.send_signal(signal.SIGKILL if self._verdict.frozen else _DUMP_SIGNAL)
+                self._kill_at = now + _DUMP_SECONDS
+        elif now >= self._kill_at:
+            self._kill_group()
+        return False
+
+    def wait(self, timeout: float) -> bool:
         """Whether it ended within the time."""
         try:
             self._process.wait(timeout)
@@ -79,13 +121,15 @@ class Child:
         try:
             report = json.load(self._report)
         except ValueError:
-            raise ActorError(f"{self._name} {_ending(self._process.returncode)}.") from None
+            raise self._silent_ending() from None
         if "result" in report:
             return report["result"]
         if "setting" in report:
             raise (NotInstalledError if report["not_installed"] else SettingError)(
                 report["setting"]
             )
+        if "terminated" in report:
+            raise ActorError(f"{self._name} was stopped by a signal.", Failure(from_outside=True))
         raise ActorError(f"{self._name} failed: {report['cause']}")
 
     def terminate(self) -> None:
@@ -97,6 +141,20 @@ class Child:
         self._process.wait()
         self._close_files()
 
+    def _silent_ending(self) -> ActorError:
+        if verdict := self._verdict:
+            failure = Failure(from_outside=verdict.frozen, hung_seconds=verdict.hung_seconds)
+            return ActorError(f"{self._name} {verdict.text}", failure)
+        status, last = self._process.returncode, self.vitals()
+        failure = Failure(-status in _OUTSIDE_SIGNALS, last.in_environment)
+        return ActorError(f"{self._name} {_ending(status)}{last.whereabouts}.", failure)
+
+    def _is_stopped(self) -> bool:
+        if sys.platform == "linux":  # Elsewhere a frozen process passes for one that hangs.
+            with contextlib.suppress(ChildProcessError):
+                return bool(os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
+        return False
+
     def _kill_group(self) -> None:
         # Only once: afterwards its number may be given to another process.
         if not self._swept:
@@ -107,7 +165,14 @@ class Child:
     def _close_files(self) -> None:
         if not self._report.closed:
             self._report.close()
+            self._page.close()
             os.close(self._lifeline)
+
+
+def _scratch_file() -> IO[bytes]:
+    if sys.platform == "linux":  # In memory, so that a full disk does not stop a restart.
+        return open(os.memfd_create("seedbed"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 def _ending(status: int) -> str:
@@ -119,23 +184,39 @@ def _ending(status: int) -> str:
 
 
 def serve(function: Callable[..., Any]) -> NoReturn:
-    """The child's half: call `function` with the parent's arguments, report, and exit."""
-    lifeline, report_file = map(int, sys.argv[1:3])
-    arguments = json.loads(sys.argv[3])
+    """The child's half: call `function` with the parent's arguments, report, and exit.
+
+    Its first argument is an ExitStack, which is closed after the report: a broken simulator often
+    hangs or crashes when it is closed, and that must not hide the first cause.
+    """
+    lifeline, report_file, page = map(int, sys.argv[1:4])
+    arguments = json.loads(sys.argv[4])
     del sys.argv[1:]  # Some environments parse the command line when imported.
     _die_with_parent(lifeline)
+    vitals.share(page)
     faulthandler.enable()
+    faulthandler.register(_DUMP_SIGNAL, chain=True)
+    cleanup = contextlib.ExitStack()
+    report: dict[str, Any]
     try:
-        status, report = 0, {"result": function(**arguments)}
+        status, report = 0, {"result": function(cleanup, **arguments)}
+    except Terminated:
+        status, report = 0, {"terminated": True}
     except SettingError as error:
         not_installed = isinstance(error, NotInstalledError)
         status, report = 2, {"setting": str(error), "not_installed": not_installed}
     except BaseException as error:
-        sys.stderr.write(traceback.format_exc())
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(traceback.format_exc())
         cause = " ".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
         status, report = 1, {"cause": cause}
     with open(report_file, "w") as file:
         json.dump(report, file)
+    vitals.begin(vitals.Activity.CLOSING)
+    try:
+        cleanup.close()
+    except Exception:
+        traceback.print_exc()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()

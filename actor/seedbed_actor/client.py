@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Collection
 
 import grpc
 
+from seedbed_actor import vitals
 from seedbed_actor.dialling import Dialler, redirected
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.group import EnvGroup
@@ -19,6 +20,7 @@ from seedbed_actor.envs.quota import Quota
 from seedbed_actor.envs.registry import make_group
 from seedbed_actor.generators import BUILDING, PLAYING, PrivateGlobals, seed_globals
 from seedbed_actor.stream import Stream, StreamEnded, StreamLost
+from seedbed_actor.vitals import Activity
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import PROTOCOL_VERSION
 from seedbed_protos.rows import decode_actions, encode_rows
@@ -164,19 +166,25 @@ class Actor:
         """Ends only by an exception."""
         spec = group.spec
         stream.max_message_bytes = assignment.max_message_bytes or stream.max_message_bytes
-        if assignment.role == pb.ROLE_EVALUATION:
+        is_evaluating = assignment.role == pb.ROLE_EVALUATION
+        if is_evaluating:
             group = Quota(group, assignment.episodes)
         await stream.send(pb.ActorMessage(spaces=spec.to_proto()))
         seed_globals(assignment.seed, PLAYING)
-        rows = group.reset(assignment.seed)
+        with vitals.during(Activity.RESETTING):
+            rows = group.reset(assignment.seed)
         # Only a run that numbers its actors can be repeated, so no other pays for the switching.
         own_generators = PrivateGlobals().in_use if self._number else contextlib.nullcontext
         while True:
             actions = await stream.ask(pb.ActorMessage(rows=encode_rows(spec, rows)), "actions")
             if self._waiting_since is not None:
                 self._note_joined()
-            with own_generators():
-                rows = group.step(decode_actions(spec, actions, len(rows)))
+            actions = decode_actions(spec, actions, len(rows))
+            after_ending = rows.episodes is not None
+            with own_generators(), vitals.during(Activity.STEPPING):
+                rows = group.step(actions)
+            if not is_evaluating:
+                vitals.count_step(after_ending)
 
     def _group(self, key: tuple[int, int], assignment: pb.Assignment) -> EnvGroup:
         if assignment.version != PROTOCOL_VERSION:
@@ -186,12 +194,15 @@ class Actor:
             )
         wanted = assignment.env_json, assignment.envs
         if key in self._built and self._built[key][0] != wanted:
-            self._built.pop(key)[1].close()
+            with vitals.during(Activity.BUILDING):
+                self._built.pop(key)[1].close()
         if key not in self._built:
             config = EnvConfig.from_json(json.loads(assignment.env_json))
             require_allowed(config.id, self._allow_modules)
             seed_globals(assignment.seed, BUILDING)
-            self._built[key] = wanted, make_group(config, assignment.envs)
+            vitals.introduce(config.id, config.timeout)
+            with vitals.during(Activity.BUILDING):
+                self._built[key] = wanted, make_group(config, assignment.envs)
         return self._built[key][1]
 
     def _note_waiting(self, address: str, reason: str) -> None:

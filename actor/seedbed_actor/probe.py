@@ -2,26 +2,37 @@
 
 import contextlib
 import os
+import time
 from dataclasses import asdict
 from typing import Any
 
+from seedbed_actor import vitals
 from seedbed_actor.child import ActorError, Child, serve
 from seedbed_actor.envs.config import EnvConfig
+from seedbed_protos.channel import ProtocolError
+from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
 
 __all__ = ["ActorError", "Probe"]
+
+_POLL_SECONDS = 0.01
 
 
 class Probe:
     """Starts at once, so that the caller can import torch meanwhile."""
 
     def __init__(self, config: EnvConfig) -> None:
+        self._id = config.id
         self._child = Child(f"Building {config.id}", "seedbed_actor.probe", asdict(config))
 
     def result(self) -> EnvSpec:
         """Wait for the spec. Raises SettingError or ActorError."""
-        self._child.wait(None)
-        return EnvSpec.from_json(self._child.result())
+        while not self._child.poll():
+            time.sleep(_POLL_SECONDS)
+        try:
+            return EnvSpec.from_json(self._child.result())
+        except ProtocolError as error:
+            raise SettingError(f"{self._id} is beyond what a learner takes: {error}.") from None
 
     def close(self) -> None:
         self._child.close()
@@ -33,12 +44,14 @@ class Probe:
         self.close()
 
 
-def _probe(**settings: Any) -> dict[str, Any]:
+def _probe(cleanup: contextlib.ExitStack, **settings: Any) -> dict[str, Any]:
     from seedbed_actor.envs.registry import make_group
 
     os.dup2(2, 1)  # The caller's stdout may be meant for a program.
-    with contextlib.closing(make_group(EnvConfig.from_json(settings), 1)) as group:
-        return group.spec.to_json()
+    config = EnvConfig.from_json(settings)
+    vitals.introduce("", config.timeout)  # The parent's messages name the environment already.
+    vitals.begin(vitals.Activity.BUILDING)
+    return cleanup.enter_context(contextlib.closing(make_group(config, 1))).spec.to_json()
 
 
 if __name__ == "__main__":

@@ -1,29 +1,40 @@
 """The main module of one actor process. The supervisor starts it."""
 
 import asyncio
-import contextlib
 import logging
 import signal
+from contextlib import ExitStack
+from typing import Any
 
 import uvloop
 
-from seedbed_actor.child import serve
+from seedbed_actor import vitals
+from seedbed_actor.child import Terminated, serve
 from seedbed_actor.client import Actor
 
+_BEAT_SECONDS = 1.0
 
-def _act(learner: str, envs: int, allow_modules: list[str], quiet: bool, number: int) -> None:
+
+def _act(cleanup: ExitStack, quiet: bool, **arguments: Any) -> None:
     log = logging.getLogger("seedbed_actor")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     log.propagate = False
-    uvloop.run(_until_terminated(Actor(learner, envs, allow_modules, number=number)))
+    actor = Actor(**arguments)
+    cleanup.callback(actor.close)
+    uvloop.run(_until_terminated(actor))
 
 
 async def _until_terminated(actor: Actor) -> None:
-    running = asyncio.ensure_future(actor.run())
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
-    with contextlib.suppress(asyncio.CancelledError):
-        await running
+    playing = asyncio.ensure_future(actor.play())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, playing.cancel)
+    while not playing.done():
+        vitals.begin(vitals.Activity.WAITING)
+        await asyncio.wait([playing], timeout=_BEAT_SECONDS)
+    if playing.cancelled():
+        raise Terminated
+    playing.result()
 
 
 if __name__ == "__main__":

@@ -98,6 +98,20 @@ def test_noop_max_is_the_most_noops():
     assert {emulators.reset()[1]["episode_frame_number"][0] for _ in range(20)} == {0, 1, 2}
 
 
+def test_a_game_that_ends_during_its_noops_is_reset_again():
+    emulators = make_group(EnvConfig("PhoenixNoFrameskip-v4", noop_max=2_500), 1)._env
+    emulators.reset(seed=0)
+    games_lost, frames = 0, emulators.reset()[1]["frame_number"][0]
+    for _ in range(3):
+        start = emulators.reset()[1]
+        games_lost += start["frame_number"][0] - frames > start["episode_frame_number"][0]
+        _, _, terminated, _, info = emulators.step(np.zeros(1, np.int32))
+        assert not terminated[0]
+        assert info["episode_frame_number"][0] == start["episode_frame_number"][0] + 4
+        frames = info["frame_number"][0]
+    assert games_lost
+
+
 def test_sticky_games_drift_apart_under_the_same_actions():
     group, generator = make_group(EnvConfig("ALE/Pong-v5"), 2), np.random.default_rng(0)
     played = play(group, 60, lambda rows: np.full(2, generator.integers(6), np.int32))

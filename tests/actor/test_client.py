@@ -12,10 +12,10 @@ from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.settings import SettingError
 
 
-def run(script, envs=(0,), allowed=("actor_envs",), **server):
+def run(script, envs=(0,), allowed=("actor_envs",), restart=True, **server):
     with (
         ScriptedLearner(script, **server) as learner,
-        ActorPool(learner.address, envs, allowed) as pool,
+        ActorPool(learner.address, envs, allowed, restart=restart) as pool,
     ):
         wait_until(lambda: not pool.check())
     return learner.peers
@@ -181,5 +181,5 @@ def test_a_message_over_the_servers_limit_is_not_retried():
 )
 def test_a_failing_environment_ends_the_actor_with_its_cause(fault, cause, printed, capfd):
     with pytest.raises(ActorError, match=cause):
-        run(training({"id": "actor_envs:Faulty", "kwargs": {"fault": fault}}))
+        run(training({"id": "actor_envs:Faulty", "kwargs": {"fault": fault}}), restart=False)
     assert printed in capfd.readouterr().err

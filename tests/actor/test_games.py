@@ -149,3 +149,13 @@ def test_a_person_can_drive_hanabi_by_seat_and_mask():
     env.reset()
     with pytest.raises(ValueError, match="not legal"):
         env.step(0)  # No discard while all hint tokens are there.
+
+
+def test_a_game_that_is_over_within_its_reset_is_reset_again():
+    def lanes(env_id, **kwargs):
+        group = make_group(EnvConfig(f"actor_games:{env_id}", kwargs), 1)
+        return by_lane(play(group, 12, lambda rows: rows.lanes.astype(np.int32)))
+
+    assert lanes("FalseStarts", count=3) == lanes("Dropouts")
+    with pytest.raises(RuntimeError, match="100 episodes in a row ended before anyone had moved"):
+        lanes("FalseStarts", count=10**6)

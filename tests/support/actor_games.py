@@ -38,5 +38,20 @@ class Dropouts(ParallelEnv):
         )
 
 
+class FalseStarts(Dropouts):
+    """So many resets in a row leave the game over before it has begun."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.count, self.resets = count, 0
+
+    def reset(self, seed=None, options=None):
+        result = super().reset(seed, options)
+        self.resets += 1
+        if self.resets % (self.count + 1):
+            self.agents = []
+        return result
+
+
 def dropouts_in_turns():
     return parallel_to_aec(Dropouts())

@@ -9,6 +9,7 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import AutoresetMode
 
+from seedbed_actor import vitals
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.group import derive_seeds
 from seedbed_actor.envs.spaces import read_spaces
@@ -22,6 +23,8 @@ _IMAGE_SIZE = (84, 84)
 _SCREEN_SIZE = (210, 160)
 _MAX_FRAMES = 108_000
 _NOOP_MAX = 30
+# One call loads the ROM into every emulator of a group, when built and again when seeded.
+_LOAD_SECONDS = 2.0
 
 
 def _emulators(
@@ -70,6 +73,7 @@ def _emulators(
 
 class AtariGroup(VectorGroup):
     def __init__(self, config: EnvConfig, registration: Registration, envs: int) -> None:
+        vitals.allow(envs * _LOAD_SECONDS)
         env = _emulators(config, registration, envs)
         spec = read_spaces(
             replace(config, stack=config.stack or _STACK, image_layout="channels-first"),
@@ -83,6 +87,7 @@ class AtariGroup(VectorGroup):
         self._lives = np.zeros(envs, np.int32)
 
     def _reset_env(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        vitals.allow(self.envs * _LOAD_SECONDS)
         observation: Any
         observation, info = self._emulators.reset(seed=np.array(derive_seeds(seed, self.envs)))
         self._lives = info["lives"].copy()

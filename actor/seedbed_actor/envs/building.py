@@ -11,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
+from seedbed_actor import vitals
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.games import ParallelTable, TurnTable
 from seedbed_actor.envs.group import EnvGroup
@@ -30,7 +31,12 @@ def build_group(config: EnvConfig, source: Source, envs: int) -> EnvGroup:
         if isinstance(source, Registration) and _has_vector_class(source, kwargs):
             env = gymnasium.make_vec(source, envs, "vector_entry_point", **kwargs)
             return VectorGroup.from_env(config, env)
-        return LoopGroup(config, [_table(config, build_env(config, source)) for _ in range(envs)])
+        tables = []
+        for index in range(envs):
+            vitals.turn_to(index)
+            tables.append(_table(config, build_env(config, source)))
+        vitals.turn_to(0)  # The group resets it, to look for a mask.
+        return LoopGroup(config, tables)
 
 
 def build_env(config: EnvConfig, source: Source, render_mode: str | None = None) -> Any:

@@ -6,6 +6,9 @@ from typing import Any, Literal
 from seedbed_protos.channel import MAX_STACK
 from seedbed_protos.settings import SettingError, setting
 
+# Building an environment, or starting it on a new stream, may take this many times `timeout`.
+BUILD_TIMEOUTS = 3
+
 
 @dataclass(frozen=True)
 class EnvConfig:
@@ -18,6 +21,10 @@ class EnvConfig:
     max_episode_steps: int | None = setting(
         None, "A time limit in steps, in place of the environment's own.", at_least=1
     )
+    timeout: float = setting(
+        15.0, "Seconds after which a step or reset counts as hung and its actor is restarted. "
+        f"Building an environment may take {BUILD_TIMEOUTS} times as long.", above=0,
+    )  # fmt: skip
     image_layout: Literal["auto", "channels-first", "channels-last", "flat"] = setting(
         "auto", "How to read arrays with three axes; 'flat' reads every array as a vector."
     )

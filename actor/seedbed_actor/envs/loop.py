@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Space
 
+from seedbed_actor import vitals
 from seedbed_actor.envs.checks import EnvError, checked_rewards, info_scalars, require_legal_action
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.group import EnvGroup, derive_seeds
@@ -14,6 +15,8 @@ from seedbed_actor.envs.leaves import BadRowError
 from seedbed_actor.envs.spaces import read_spaces
 from seedbed_actor.envs.translator import MASK_KEY, Translator
 from seedbed_protos.rows import FIRST, MID, TERMINAL, TRUNCATED, Episodes, Rows
+
+_MAX_STARTS = 100
 
 
 class Turn(NamedTuple):
@@ -47,6 +50,15 @@ class Table(ABC):
         """Apply one action for each seat that was asked to move."""
 
 
+def _start(table: Table, seed: int | None) -> list[Turn]:
+    """A game may be over within its reset, and is then reset again. Empty if it always is."""
+    for _ in range(_MAX_STARTS):
+        turns, seed = table.start(seed), None
+        if any(turn.kind == MID for turn in turns):
+            return turns
+    return []
+
+
 class LoopGroup(EnvGroup):
     def __init__(self, config: EnvConfig, tables: Sequence[Table]) -> None:
         table = tables[0]
@@ -55,7 +67,7 @@ class LoopGroup(EnvGroup):
             config,
             table.observation_space,
             table.action_space,
-            mask_in_info=any(MASK_KEY in turn.info for turn in table.start(0)),
+            mask_in_info=any(MASK_KEY in turn.info for turn in _start(table, 0)),
             seats=table.seats,
         )
         self._id, self._tables = config.id, tables
@@ -83,18 +95,21 @@ class LoopGroup(EnvGroup):
         return self._rows(turns)
 
     def close(self) -> None:
-        for table in self._tables:
+        for env, table in enumerate(self._tables):
+            vitals.turn_to(env)
             table.env.close()
 
     def _advance(self, env: int, moves: list[Any], seed: int | None = None) -> list[Turn]:
         table = self._tables[env]
+        vitals.turn_to(env)
         try:
-            turns = table.play(moves) if moves else table.start(seed)
+            turns = table.play(moves) if moves else _start(table, seed)
         except Exception as error:
             error.add_note(f"Raised by {self._id}, environment {env}.")
             raise
-        if not moves and all(turn.kind != MID for turn in turns):
-            raise EnvError(self._id, env, "the episode ended before anyone had moved")
+        if not moves and not turns:
+            problem = f"{_MAX_STARTS} episodes in a row ended before anyone had moved"
+            raise EnvError(self._id, env, problem)
         return turns
 
     def _rows(self, turns_by_env: list[list[Turn]]) -> Rows:
