@@ -1,4 +1,4 @@
-"""The `seedbed` command. Each command imports what it needs, so `actor` never loads torch."""
+"""The `seedbed` command. Each part imports what it needs, so `actor` and `replay` load no torch."""
 
 import signal
 import sys
@@ -11,6 +11,7 @@ _COMMANDS = {
     "train": ("AGENT ENV", "a learner and its actors, on this machine"),
     "learner": ("AGENT ENV", "the learner alone"),
     "actor": ("--learner HOST:PORT", "actors for a learner"),
+    "replay": ("--listen HOST:PORT", "a replay shard for a learner"),
     "resume": ("RUN", "go on with a run, as it was launched"),
     "eval": ("RUN", "play greedy episodes"),
 }
@@ -54,9 +55,15 @@ def _run(words: list[str]) -> int:
         from seedbed_actor.cli import main as run_actors
 
         return run_actors(rest)
-    from seedbed import commands
+    usage = f"usage: seedbed {command} {_COMMANDS[command][0]} [flags]"
+    if command == "replay":
+        from seedbed import shard_command
 
-    commands.run(command, rest, usage=f"usage: seedbed {command} {_COMMANDS[command][0]} [flags]")
+        shard_command.run(rest, usage)
+    else:
+        from seedbed import commands
+
+        commands.run(command, rest, usage)
     return 0
 
 

@@ -1,21 +1,17 @@
 """The commands that need torch: from their words to calls, or to their help."""
 
 from pathlib import Path
-from typing import TypeVar
 
-from seedbed import launch
+from seedbed import launch, team
 from seedbed.evaluation import EvalFlags, evaluate
-from seedbed.settings.flags import parse_flags, table_help
-from seedbed.settings.launch_config import LaunchConfig
+from seedbed.settings.flags import build_only, parse_flags, table_help
+from seedbed.settings.launch_config import LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged
 from seedbed.settings.presets import choose_preset, load_preset, presets_of
 from seedbed.settings.resolve import tables_of
-from seedbed.settings.values import build, field_types, flag
 from seedbed_learner.agents.catalogue import BUILT_IN, find_agent
 from seedbed_learner.agents.interface import UnrollReplay, WindowReplay
-from seedbed_protos.settings import SettingError, nearest
-
-_Flags = TypeVar("_Flags")
+from seedbed_protos.settings import SettingError
 
 
 def run(command: str, words: list[str], usage: str) -> None:
@@ -28,6 +24,8 @@ def run(command: str, words: list[str], usage: str) -> None:
             table_help("", EvalFlags, {}) if is_eval else _training_help(command, names, flags),
             sep="\n\n",
         )
+    elif command != "eval" and team.is_follower():
+        team.follow_under_torchrun(names, flags)
     elif command in ("train", "learner"):
         if len(names) > 2:
             raise SettingError(f"{names[2]!r} was not expected; {usage}")
@@ -38,18 +36,7 @@ def run(command: str, words: list[str], usage: str) -> None:
     elif command == "resume":
         launch.resume(names[0], flags)
     else:
-        print(evaluate(Path(names[0]), _only(EvalFlags, flags)))
-
-
-def _only(config: type[_Flags], flags: Layer) -> _Flags:
-    valid = [flag(name) for name in field_types(config)]
-    for key, value in flags.items():
-        name = flag(key, next(iter(value))) if isinstance(value, dict) else flag(key)
-        if name not in valid:
-            raise SettingError(
-                f"There is no flag {name} here. Did you mean {nearest(name, valid)}?"
-            )
-    return build(config, flags)
+        print(evaluate(Path(names[0]), build_only(EvalFlags, flags)))
 
 
 def _training_help(command: str, names: list[str], flags: Layer) -> str:
@@ -78,6 +65,8 @@ def _training_help(command: str, names: list[str], flags: Layer) -> str:
         table_help(table, config, preset.get(table, {}) if table else preset)
         for table, config in tables.items()
     ]
+    if "replay" in tables:
+        sections[-1] += "\n" + table_help("replay", ReplayLaunchConfig, {})
     if not names:
         sections.append(
             "`seedbed train AGENT [ENV] --help` adds that agent's --agent.* settings and presets."

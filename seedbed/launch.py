@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seedbed import team
 from seedbed.plan import Plan, make_plan
-from seedbed.settings.launch_config import REMEMBERED
 from seedbed.settings.layers import Layer, merged, normalised
 from seedbed_actor.supervisor import ActorError, ActorPool
+from seedbed_learner.compute import choose_device
 from seedbed_learner.learner import Learner
 from seedbed_learner.storage.run_folder import Launch, RunFolder, read_launch, require_run
 from seedbed_protos.address import Address
@@ -58,25 +59,27 @@ def resume(path: str | os.PathLike[str], flags: Layer) -> Run:
             "--out does not apply to resume; to branch a run, copy its folder first."
         )
     launch = read_launch(path)
-    remembered = {name: launch.flags[name] for name in REMEMBERED if name in launch.flags}
-    return start(launch.command, merged(remembered, flags, {"out": str(path), "resume": True}))
+    return start(launch.command, merged(launch.flags, flags, {"out": str(path), "resume": True}))
 
 
 def start(command: str, flags: Layer) -> Run:
     plan = make_plan(command, flags)
-    remembered = {name: value for name in REMEMBERED if (value := getattr(plan.launch, name))}
+    device = choose_device(plan.settings.run.device, team.local_rank(plan))
     with ExitStack() as stack:
         folder = stack.enter_context(closing(RunFolder(plan.path, plan.launch.resume)))
-        launch = Launch(command, remembered, plan.restarts)
-        learner = stack.enter_context(Learner(plan.settings, folder, launch, plan.actor_envs[0]))
-        if reason := learner.limit_met():
-            logger.info(
-                f"{plan.path} has already reached its {reason}; give a higher limit to go on."
-            )
-            return Run(plan.path, learner.summary_of_finished(reason))
+        launch = Launch(command, plan.remembered_flags, plan.restarts)
+        # Entered first and so left last: the others go only after this learner has let them.
+        followers = stack.enter_context(closing(team.Followers(plan)))
+        learner = stack.enter_context(
+            Learner(plan.settings, device, folder, launch, plan.actor_envs)
+        )
+        if summary := learner.summary_if_finished():
+            followers.dismiss()
+            return Run(plan.path, summary)
         for note in plan.notes:
             logger.info(note)
-        address = learner.listen(*plan.launch.addresses(command))
+        shards = team.shard_locators(plan.shards.addresses, 0, plan.settings.run.learners)
+        address = learner.listen(*plan.launch.addresses(command), shards, followers.gather())
         if command == "learner":
             return Run(plan.path, learner.run(watch=lambda: None))
         actors = stack.enter_context(_local_actors(plan, address))
@@ -86,7 +89,10 @@ def start(command: str, flags: Layer) -> Run:
 def _local_actors(plan: Plan, address: Address) -> ActorPool:
     module, colon, _ = plan.settings.env["id"].partition(":")
     local = Address(_LOOPBACK_OF.get(address.host, address.host), address.port)
-    return ActorPool(str(local), plan.actor_envs, [module] if colon else [], quiet=True)
+    modules, lockstep = [module] if colon else [], plan.settings.run.deterministic
+    return ActorPool(
+        str(local), plan.actor_envs, modules, quiet=True, numbered=lockstep, restart=not lockstep
+    )
 
 
 def _require_running(actors: ActorPool) -> None:

@@ -1,5 +1,6 @@
 """Works out everything about a run before it starts."""
 
+import os
 import re
 import secrets
 import time
@@ -7,11 +8,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from seedbed.settings.launch_config import LaunchConfig
+from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, load_preset
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
-from seedbed.settings.values import build, field_types
+from seedbed.settings.values import build, convert, field_types
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import is_atari
 from seedbed_actor.envs.translator import Translator
@@ -21,6 +22,7 @@ from seedbed_learner.agents.catalogue import require_fit
 from seedbed_learner.config import Settings
 from seedbed_learner.storage import run_folder
 from seedbed_learner.storage.files import FORMAT_VERSION, require_known_format
+from seedbed_learner.team.collective import is_under_torchrun
 from seedbed_protos.channel import divide
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
@@ -37,7 +39,34 @@ class Plan:
     path: Path
     settings: Settings
     restarts: int
+    shards: ReplayLaunchConfig
     notes: list[str]  # for the user, about what was chosen
+
+    def __post_init__(self) -> None:
+        run, addresses = self.settings.run, self.shards.addresses
+        if addresses and not self.settings.replay:
+            raise SettingError(
+                f"--replay.addresses does not apply to {self.settings.agent_name}, "
+                "which has no replay."
+            )
+        if 0 < len(addresses) < run.learners:
+            raise SettingError(
+                f"--learners {run.learners} needs at least as many --replay.addresses."
+            )
+        unrepeatable = {
+            "--seconds (use --steps)": run.seconds,
+            "--learners": run.learners > 1,
+            "--replay.addresses": addresses,
+            "actors that come and go (use `seedbed train`)": self.command != "train",
+        }
+        for cause in filter(unrepeatable.get, unrepeatable) if run.deterministic else ():
+            raise SettingError(f"--deterministic cannot make a run repeatable with {cause}.")
+
+    @property
+    def remembered_flags(self) -> Layer:
+        """What `resume` needs that config.toml does not hold."""
+        flags = {name: value for name in REMEMBERED if (value := getattr(self.launch, name))}
+        return flags | ({"replay": vars(self.shards)} if self.shards.addresses else {})
 
     @property
     def actor_envs(self) -> list[int]:
@@ -49,17 +78,22 @@ class Plan:
 
 def make_plan(command: str, flags: Layer) -> Plan:
     """Settings come from the preset or the resumed run, then --config, then the flags."""
-    flags = normalised(flags)
-    given = merged(
-        read_config(Path(config)) if (config := build(LaunchConfig, flags).config) else {}, flags
-    )
+    given = with_config(flags)
     launch = build(LaunchConfig, given)
     launch.addresses(command)
     given = {key: value for key, value in given.items() if key not in field_types(LaunchConfig)}
+    shards = _take_shards(given)
+    if shards.addresses and "shards" in flags.get("replay", {}):
+        raise SettingError("--replay.addresses takes the place of --replay.shards; give only one.")
+    if is_under_torchrun():
+        size = int(os.environ["WORLD_SIZE"])
+        if "learners" in flags and convert(flags["learners"], int, "--learners") != size:
+            raise SettingError(f"torchrun has started {size} learners; leave --learners out.")
+        given["learners"] = size
     if launch.resume and not launch.out:
         raise SettingError("--resume needs the run's folder: add --out DIR.")
     if launch.out and launch.resume and run_folder.holds_run(Path(launch.out)):
-        return _plan_resume(command, launch, Path(launch.out), given)
+        return _plan_resume(command, launch, shards, Path(launch.out), given)
 
     agent, env_id = given.get("agent", {}).get("name"), given.get("env", {}).get("id")
     if not (isinstance(agent, str) and isinstance(env_id, str) and agent and env_id):
@@ -74,8 +108,28 @@ def make_plan(command: str, flags: Layer) -> Plan:
     settings = to_settings(merged(load_preset(agent, preset), given), given)
     path = Path(launch.out) if launch.out else _new_folder(agent, env_id)
     return Plan(
-        command, launch, path, settings, 0, [f"{agent} on {env_id}, preset {preset}", *notes]
+        command,
+        launch,
+        path,
+        settings,
+        0,
+        shards,
+        [f"{agent} on {env_id}, preset {preset}", *notes],
     )
+
+
+def with_config(flags: Layer) -> Layer:
+    """The flags over the file that they name."""
+    flags = normalised(flags)
+    config = build(LaunchConfig, flags).config
+    return merged(read_config(Path(config)) if config else {}, flags)
+
+
+def _take_shards(given: Layer) -> ReplayLaunchConfig:
+    replay = given.get("replay", {})
+    shards = build(ReplayLaunchConfig, replay, "replay")
+    given["replay"] = {key: value for key, value in replay.items() if key not in vars(shards)}
+    return shards
 
 
 def read_config(path: Path) -> Layer:
@@ -84,7 +138,9 @@ def read_config(path: Path) -> Layer:
     return layer
 
 
-def _plan_resume(command: str, launch: LaunchConfig, path: Path, given: Layer) -> Plan:
+def _plan_resume(
+    command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, path: Path, given: Layer
+) -> Plan:
     stored = read_config(path / run_folder.CONFIG)
     for table, key in (("agent", "name"), ("env", "id")):
         was, now = stored[table][key], given.get(table, {}).get(key, stored[table][key])
@@ -102,7 +158,9 @@ def _plan_resume(command: str, launch: LaunchConfig, path: Path, given: Layer) -
     layer = merged(stored, preset, given)
     require_known(layer, agent)
     restarts = run_folder.read_launch(path).restarts + 1
-    return Plan(command, launch, path, to_settings(layer, given), restarts, [f"Resuming {path}"])
+    return Plan(
+        command, launch, path, to_settings(layer, given), restarts, shards, [f"Resuming {path}"]
+    )
 
 
 def _probe(command: str, layer: Layer) -> tuple[EnvSpec | None, list[str]]:

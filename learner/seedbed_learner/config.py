@@ -1,6 +1,6 @@
 """The settings of a run, other than the agent's and the environment's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seedbed_learner.agents.interface import AgentConfig
@@ -19,6 +19,12 @@ class RunConfig:
     envs: int = setting(16, "Training environments over all actors.", at_least=1)
     actors: int | None = setting(
         None, "Actor processes; by default, what the cores allow.", at_least=1
+    )
+    learners: int = setting(
+        1, "Learner processes, one per device, which divide each batch.", at_least=1
+    )
+    deterministic: bool = setting(
+        False, "Run in lockstep, so that the same settings give the same bits."
     )
     checkpoint_seconds: float = setting(600.0, "Time between checkpoints.", above=0)
 
@@ -45,6 +51,7 @@ class ReplayConfig:
     max_bytes: int | None = setting(
         None, "The most memory that the replay may take; by default, what is free.", at_least=1
     )
+    save: bool = setting(True, "Save the replay with each checkpoint, and load it on resuming.")
     prioritized: bool = setting(True, "Draw by priority, not uniformly.")
     priority_exponent: float = setting(0.6, "Draws go by priority to this power.", at_least=0)
     importance_exponent: float = setting(
@@ -71,6 +78,33 @@ class Settings:
     env: dict[str, Any]  # only actors read it
     eval: EvalConfig
     replay: ReplayConfig | None  # None for an agent that has no replay
+
+    def __post_init__(self) -> None:
+        learners = self.run.learners
+        if self.agent.batch_size % learners:
+            raise SettingError(
+                f"--learners {learners} cannot divide --agent.batch-size {self.agent.batch_size}"
+                " evenly. Change one of them."
+            )
+        if self.replay and self.replay.capacity < (
+            least := learners * self.replay.shards * self.agent.unroll_length
+        ):
+            raise SettingError(
+                f"--replay.capacity must hold an unroll in each shard, which takes {least} steps. "
+                "Raise it, or lower --replay.shards or --agent.unroll-length."
+            )
+
+    def share(self) -> tuple[AgentConfig, ReplayConfig | None]:
+        """One learner's part of the batch and of the replay."""
+        learners, replay = self.run.learners, self.replay
+        if replay:
+            replay = replace(
+                replay,
+                capacity=replay.capacity // learners,
+                min_size=max(1, replay.min_size // learners),
+                max_bytes=replay.max_bytes and replay.max_bytes // learners,
+            )
+        return replace(self.agent, batch_size=self.agent.batch_size // learners), replay
 
     def to_tree(self) -> dict[str, Any]:
         """The form of config.toml, which has no null: what is unset is left out."""

@@ -1,129 +1,169 @@
 """The parts of a learner that can be built only once the environment's spaces are known."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
-from seedbed_learner import machine
-from seedbed_learner.agents.interface import Agent, Queue, Rounds, WindowReplay
-from seedbed_learner.config import Settings
-from seedbed_learner.replay.shard import Shard
-from seedbed_learner.replay.sharded import ShardedReplay
-from seedbed_learner.replay.windows import Windows
+from seedbed_learner import compute
+from seedbed_learner.agents.interface import Agent
+from seedbed_learner.context import REPLAY, Context
+from seedbed_learner.replay.remote import RemoteShard
 from seedbed_learner.serving.dispatcher import Dispatcher
-from seedbed_learner.serving.evaluator import Evaluator, Turns
+from seedbed_learner.serving.evaluator import Evaluator
+from seedbed_learner.serving.lockstep import LockstepDispatcher
 from seedbed_learner.serving.server import Server
 from seedbed_learner.serving.weights import WeightMailbox, snapshot
-from seedbed_learner.stopping import Stop
-from seedbed_learner.telemetry.counters import Counters
-from seedbed_learner.telemetry.prometheus import BatchHistograms
-from seedbed_learner.telemetry.scores import Scored, Scores
-from seedbed_learner.training.feeds import Feed, QueueFeed, ReplayFeed, RoundFeed
+from seedbed_learner.team.intake import TeamIntake
+from seedbed_learner.telemetry.scores import Scored
+from seedbed_learner.training.assembly import make_feed
+from seedbed_learner.training.feeds import Intake, ReplayFeed
+from seedbed_learner.training.pacer import Pacer
 from seedbed_learner.training.trainer import Trainer
-from seedbed_learner.unrolls import Layout
 from seedbed_protos import actor_pb2 as pb
-from seedbed_protos.channel import divide
+from seedbed_protos.channel import TRAINING_GROUPS, divide
 from seedbed_protos.rows import Episodes
-
-# What the replay leaves to torch, the actors and everything else.
-_REPLAY_SHARE_OF_MEMORY = 0.8
 
 
 class Engine:
     """Built on the event loop, to which its dispatcher and evaluator belong."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        settings: Settings,
-        counters: Counters,
-        scores: Scores,
-        stop: Stop,
-        turns: Turns,
-        histograms: BatchHistograms,
-    ) -> None:
-        self.agent, self.spec = agent, agent.spec
-        self._settings, self._counters, self._scores = settings, counters, scores
-        self._stop, self._turns, self._histograms = stop, turns, histograms
-        layout = Layout.of(agent.spec, agent.config, agent.data(agent.config), agent.state_size)
-        feed = make_feed(agent, layout, settings, counters.restarts)
-        self.replay = feed.replay if isinstance(feed, ReplayFeed) else None
+    def __init__(self, agent: Agent, context: Context) -> None:
+        self.agent, self.spec, self._context = agent, agent.spec, context
+        settings, counters = context.settings, context.counters
+        self._loop = asyncio.get_running_loop()
+        remote = [
+            partial(RemoteShard, locate, stop=context.stop, on_change=self._on_shard_change)
+            for locate in context.shards
+        ]
+        self.feed = make_feed(
+            agent, settings.share()[1], np.random.default_rng(context.seed(REPLAY)), remote
+        )
+        self.replay = self.feed.replay if isinstance(self.feed, ReplayFeed) else None
+        self.intake: Intake = self.feed
+        if settings.run.learners > 1:
+            self.intake = TeamIntake(self.feed, settings.run.learners, settings.agent.batch_size)
+
         self._weights = WeightMailbox(agent.network, counters.updates)
-        server = Server(agent, layout, self._weights, feed, counters)
         self.evaluator = None
-        if settings.eval.episodes:
+        if settings.eval.episodes and context.rank == 0:
             self.evaluator = Evaluator(
                 agent, self._weights, settings.eval, counters.steps, self._add_evaluation
             )
-        self._prefetcher = ThreadPoolExecutor(1, "prefetch") if _prefetch_pays(agent) else None
-        self.trainer = Trainer(agent, layout, feed, self._weights, counters, self._prefetcher)
-        row_bytes = sum(field.nbytes for field in agent.spec.stacked_fields)
-        self.dispatcher = Dispatcher(
-            server, feed, counters, stop, row_bytes, self._after_batch, self.trainer.take_turn
+        prefetches = not settings.run.deterministic and (bool(remote) or _prefetch_pays(agent))
+        self._prefetcher = ThreadPoolExecutor(1, "prefetch") if prefetches else None
+        self.trainer = Trainer(agent, self.feed, self._weights, counters, self._prefetcher)
+        beside = (
+            False if settings.run.deterministic else prefetches or settings.run.learners > 1 or None
         )
-        self._training = stop.start_thread("training", self._train)
+        self._pacer = Pacer(self.trainer, counters, beside=beside)
+        self.dispatcher = self._make_dispatcher()
+        # A team has a thread of its own that drives the trainer.
+        self._training = (
+            context.stop.start_thread("training", self._train)
+            if settings.run.learners == 1
+            else None
+        )
 
     def add_episodes(self, episodes: Episodes) -> None:
-        self._scores.add_episodes(episodes)
-        mean_return = self._scores.mean_return
-        if not self.evaluator and mean_return is not None and self._is_on_target(mean_return):
-            self._judge(Scored(snapshot(self._weights.network), mean_return, self._counters.steps))
+        scores, steps = self._context.scores, self._context.counters.steps
+        scores.add_episodes(episodes)
+        if self._context.rank or self.evaluator or scores.mean_return is None or scores.on_target:
+            return
+        if self._is_on_target(scores.mean_return):
+            self._weights.collect()
+            self._judge(Scored(snapshot(self._weights.network), scores.mean_return, steps))
+
+    def check_steps(self) -> None:
+        context = self._context
+        budget, steps = context.settings.run.steps, context.counters.steps
+        if budget and steps >= budget:
+            context.stop.request("steps")
+        elif self.evaluator and self.evaluator.open_if_due(steps):
+            context.turns.offer()
+
+    def wake(self) -> None:
+        """From any thread: the replay has changed by itself, so serving and training look again."""
+        self._loop.call_soon_threadsafe(lambda: self.dispatcher.wake())
+        self.feed.work.set()
 
     def stop_training(self) -> None:
         # A run that used up its steps trains on all of them; any other end should be prompt.
-        self.trainer.stop(pay_debt=self._stop.reason == "steps")
-        while self._training.is_alive():
+        stop = self._context.stop
+        self._pacer.stop(pay_debt=stop.reason == "steps")
+        while self._training and self._training.is_alive():
             self._training.join(0.1)
-            if self._stop.signal:
-                self.trainer.stop(pay_debt=False)
+            if stop.signal:
+                self._pacer.stop(pay_debt=False)
+
+    def close(self) -> None:
+        if self.replay:
+            self.replay.close()
         if self._prefetcher:
             self._prefetcher.shutdown()
 
+    def _make_dispatcher(self) -> Dispatcher:
+        context = self._context
+        server = Server(
+            self.agent,
+            self.feed.layout,
+            self._weights,
+            self.intake,
+            context.counters,
+            self.add_episodes,
+        )
+        row_bytes = sum(field.nbytes for field in self.spec.stacked_fields)
+        kind = LockstepDispatcher if context.settings.run.deterministic else Dispatcher
+        dispatcher = kind(
+            server,
+            self.intake,
+            context.counters,
+            context.stop,
+            row_bytes,
+            self._after_batch,
+            self._pacer.take_turn,
+        )
+        if isinstance(dispatcher, LockstepDispatcher):
+            groups = {
+                (number, group): envs
+                for number, actor_envs in enumerate(context.actor_envs, 1)
+                for group, envs in enumerate(divide(actor_envs, TRAINING_GROUPS))
+                if envs
+            }
+            dispatcher.expect(groups, lambda: bool(self.evaluator and self.evaluator.is_open))
+        return dispatcher
+
     def _train(self) -> None:
-        machine.use_threads(share=1)
-        self.trainer.run(self.dispatcher.wake_from_thread)
+        compute.use_threads(share=1)
+        compute.use_device(self.agent.device)
+        self._pacer.run(self.dispatcher.wake_from_thread)
 
     def _after_batch(self, rows: int, seconds: float) -> None:
-        self._histograms.observe(rows, seconds)
-        budget = self._settings.run.steps
-        if budget and self._counters.steps >= budget:
-            self._stop.request("steps")
-        elif self.evaluator and self.evaluator.open_if_due(self._counters.steps):
-            self._turns.offer()
+        self._context.observe_batch(rows, seconds)
+        self.check_steps()
+
+    def _on_shard_change(self, has_joined: bool) -> None:
+        def note() -> None:
+            self._context.counters.lost_shards += not has_joined
+            self.wake()
+
+        self._loop.call_soon_threadsafe(note)
 
     def _add_evaluation(self, scored: Scored) -> None:
-        self._scores.eval_return = scored.mean_return
+        self._context.scores.eval_return = scored.mean_return
         self._judge(scored)
+        self.dispatcher.wake()
 
     def _judge(self, scored: Scored) -> None:
-        self._scores.offer_best(scored)
+        self._context.scores.offer_best(scored)
         if self._is_on_target(scored.mean_return):
-            self._scores.on_target = scored
-            self._stop.request("target_return")
+            self._context.scores.on_target = scored
+            self._context.stop.request("target_return")
 
     def _is_on_target(self, mean_return: float) -> bool:
-        target = self._settings.run.target_return
+        target = self._context.settings.run.target_return
         return target is not None and mean_return >= target
-
-
-def make_feed(agent: Agent, layout: Layout, settings: Settings, restarts: int) -> Feed:
-    data, config = agent.data(agent.config), settings.replay
-    if isinstance(data, Queue):
-        return QueueFeed(agent, layout, data.max_lag)
-    if isinstance(data, Rounds):
-        return RoundFeed(agent, layout)
-    assert config is not None
-    windows = None
-    if isinstance(data, WindowReplay):
-        windows = Windows(agent.config.discount, data.reward_clip)
-    memory = int(machine.memory_bytes() * _REPLAY_SHARE_OF_MEMORY)
-    max_bytes = min(config.max_bytes or memory, machine.memory_bytes())
-    shards = [
-        Shard(layout, windows, capacity, max_bytes // config.shards)
-        for capacity in divide(config.capacity, config.shards)
-    ]
-    replay = ShardedReplay(shards, config, np.random.default_rng([settings.run.seed, restarts]))
-    return ReplayFeed(agent, layout, replay, config.samples_per_step)
 
 
 def _prefetch_pays(agent: Agent) -> bool:

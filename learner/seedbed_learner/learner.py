@@ -1,65 +1,64 @@
-"""A learner's life: it listens, builds its engine at the first handshake, reports, saves and stops.
+"""The life of the learner that owns the run: it listens, reports, saves and stops.
 
 Threads: the main one reports and saves; "serving" runs gRPC and inference; "training" updates;
-"prefetch" draws the next batch.
+"prefetch" draws the next batch; "archive" loads and saves the replay.
 """
 
 import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
-import numpy as np
 import torch
 
-from seedbed_learner import machine
-from seedbed_learner.agents.catalogue import build_agent
 from seedbed_learner.config import Settings
+from seedbed_learner.context import Context
+from seedbed_learner.core import Core
 from seedbed_learner.engine import Engine
-from seedbed_learner.serving.evaluator import Turns
-from seedbed_learner.serving.listener import Listener, require_bindable
-from seedbed_learner.serving.service import ActorService
-from seedbed_learner.stopping import Stop
+from seedbed_learner.listener import require_bindable
+from seedbed_learner.replay.handles import ShardHandle
+from seedbed_learner.replay.remote import Locator
+from seedbed_learner.storage.replay_keeper import ReplayKeeper
 from seedbed_learner.storage.run_folder import Launch, RunFolder
 from seedbed_learner.storage.saver import Saver
+from seedbed_learner.team.collective import Collective
+from seedbed_learner.team.team import Team
 from seedbed_learner.telemetry.display import Display
 from seedbed_learner.telemetry.progress import Gauges, ProgressMeter
 from seedbed_learner.telemetry.prometheus import MetricsEndpoint
 from seedbed_learner.telemetry.recorder import Recorder
 from seedbed_protos.address import Address
-from seedbed_protos.channel import ProtocolError
-from seedbed_protos.spec import EnvSpec
 
 logger = logging.getLogger("seedbed")
 
-_SERVING_SHARE_OF_CORES = 0.25
 _LINE_SECONDS = 1.0
 _POLL_SECONDS = 0.1
-_FAREWELL_SECONDS = 10.0
 
 
 class Learner:
     """A context manager, which owns the threads, the ports and the display."""
 
     def __init__(
-        self, settings: Settings, folder: RunFolder, launch: Launch, envs_per_actor: int
+        self,
+        settings: Settings,
+        device: torch.device,
+        folder: RunFolder,
+        launch: Launch,
+        actor_envs: list[int],
     ) -> None:
         self._settings, self._folder, self._launch = settings, folder, launch
-        self._device = machine.choose_device(settings.run.device)
-        self._saver = Saver(folder.checkpoints, settings, launch.restarts)
-        self._counters = self._saver.counters
-        self._gauges = Gauges(self._counters, self._saver.scores)
-        self._spec = self._saver.resumed.policy.spec if self._saver.resumed else None
-        self._gauges.action_repeat = self._spec.action_repeat if self._spec else 1
-        self._stop = Stop()
-        self._service = ActorService(
-            settings, envs_per_actor, self._counters, self._stop, self._engine_for
-        )
-        self._engine: Engine | None = None
-        self._recorder: Recorder | None = None
+        saver = self._saver = Saver(folder.checkpoints, settings, launch.restarts)
+        self._context = Context(settings, saver.counters, saver.scores, actor_envs)
+        self.counters, self._stop = saver.counters, self._context.stop
+        spec = saver.resumed.policy.spec if saver.resumed else None
+        self._core = Core(self._context, device, spec, saver.restore_agent, self._on_engine)
+        self._gauges = Gauges(self.counters, saver.scores, spec.action_repeat if spec else 1)
+        self._gauges.replay_capacity = settings.replay.capacity if settings.replay else 0
         self._meter = ProgressMeter(self._gauges)
-        self._steps_at_start = self._counters.steps
+        self._team: Team | None = None
+        self._keeper: ReplayKeeper | None = None
+        self._recorder: Recorder | None = None
+        self._steps_at_start = self.counters.steps
         self._resources = ExitStack()
 
     def __enter__(self) -> "Learner":
@@ -67,55 +66,89 @@ class Learner:
         self._display = self._resources.enter_context(closing(Display(self._settings.run)))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._resources.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt:  # the second Ctrl-C waits for no thread
+            self._display.close()
+        else:
+            self._resources.close()
 
-    def limit_met(self) -> str | None:
-        """The stop condition that a resumed run has already met, if any."""
+    def summary_if_finished(self) -> dict[str, Any] | None:
+        """For a resumed run that has already met a stop condition."""
         run, resumed = self._settings.run, self._saver.resumed
-        earned = resumed.policy.mean_return if resumed else None
-        if run.target_return is not None and earned is not None and earned >= run.target_return:
-            return "target_return"
-        if run.steps and self._counters.steps >= run.steps:
-            return "steps"
-        return "seconds" if run.seconds and self._counters.seconds >= run.seconds else None
+        earned, target = resumed.policy.mean_return if resumed else None, run.target_return
+        is_met = {
+            "target_return": earned is not None and target is not None and earned >= target,
+            "steps": run.steps and self.counters.steps >= run.steps,
+            "seconds": run.seconds and self.counters.seconds >= run.seconds,
+        }
+        for reason in filter(is_met.get, is_met):
+            logger.info(
+                f"{self._folder.path} has reached its {reason}; give a higher limit to go on."
+            )
+            return self._folder.read_summary() or self._meter.line() | {"stop_reason": reason}
+        return None
 
-    def summary_of_finished(self, reason: str) -> dict[str, Any]:
-        return self._folder.read_summary() or self._meter.line() | {"stop_reason": reason}
-
-    def listen(self, address: Address, metrics: Address) -> Address:
+    def listen(
+        self,
+        address: Address,
+        metrics: Address,
+        shards: Sequence[Locator] = (),
+        team: Collective | None = None,
+    ) -> Address:
         require_bindable(metrics, "--metrics")
-        self._metrics = self._resources.enter_context(
-            closing(MetricsEndpoint(metrics, self._gauges))
-        )
-        self._listener = Listener(address, self._service.handler(), self._stop)
-        self._resources.callback(self._close_listener)
-        logger.info(f"Listening for actors on {self._listener.address}")
-        logger.info(f"Metrics on http://{self._metrics.address}/metrics")
-        return self._listener.address
+        endpoint = self._resources.enter_context(closing(MetricsEndpoint(metrics, self._gauges)))
+        self._context.shards, self._context.observe_batch = shards, endpoint.histograms.observe
+        self._core.listen(address)
+        self._resources.callback(self._core.close)
+        if team:
+            self._team = self._resources.enter_context(closing(Team(team, self._core, "")))
+        logger.info(f"Listening for actors on {self._core.listener.address}")
+        logger.info(f"Metrics on http://{endpoint.address}/metrics")
+        return self._core.listener.address
 
     def run(self, watch: Callable[[], object]) -> dict[str, Any]:
         """Train until the end, and return the summary. An error from `watch` ends the run."""
-        stop = self._stop
-        for phase in (lambda: self._supervise(watch), self._wind_down, self._save):
+        summary: dict[str, Any] = {}
+        phases: list[Callable[[], object]] = [
+            lambda: self._supervise(watch),
+            self._wind_down,
+            lambda: self._save(is_last=True),
+            lambda: summary.update(self._summarise()),
+        ]
+        for phase in phases:
             try:
                 phase()
             except Exception as error:
-                stop.fail(error)
-        try:
-            summary = self._summarise()
-        except Exception as error:
-            stop.fail(error)
-        if stop.error:
-            raise stop.error
+                self._stop.fail(error)
+        if self._stop.error:
+            raise self._stop.error
         return summary
 
-    def _supervise(self, watch: Callable[[], object]) -> None:
-        run, counters = self._settings.run, self._counters
-        line_at, save_at = (
-            counters.seconds + _LINE_SECONDS,
-            counters.seconds + run.checkpoint_seconds,
+    def _on_engine(self, engine: Engine) -> None:
+        self._gauges.action_repeat = engine.spec.action_repeat
+        self._saver.restore_replay_state(engine)
+        if engine.replay and self._settings.replay:
+            self._gauges.replay = self._replay_figures
+            if self._settings.replay.save:
+                self._keeper = ReplayKeeper(
+                    self._folder.path, engine, engine.replay, self._stop, self._peer_shards
+                )
+
+    def _peer_shards(self) -> list[ShardHandle]:
+        return self._team.member.peer_shards if self._team and self._team.member else []
+
+    def _replay_figures(self) -> tuple[int, int]:
+        assert self._core.engine is not None
+        assert self._core.engine.replay is not None
+        replay, member = self._core.engine.replay, self._team and self._team.member
+        others = [state.replay for state in member.states[1:]] if member else []
+        return replay.size + sum(each[0] for each in others), replay.nbytes + sum(
+            each[1] for each in others
         )
+
+    def _supervise(self, watch: Callable[[], object]) -> None:
+        run, counters = self._settings.run, self.counters
+        line_at, save_at = counters.seconds, counters.seconds + run.checkpoint_seconds
         while not self._stop.wait(_POLL_SECONDS):
             try:
                 watch()
@@ -124,39 +157,34 @@ class Learner:
                     raise
             if run.seconds and counters.seconds >= run.seconds:
                 self._stop.request("seconds")
-            elif counters.seconds >= save_at:
-                self._save()
-                save_at = counters.seconds + run.checkpoint_seconds
-            elif self._engine and counters.seconds >= line_at:
-                line_at = counters.seconds + _LINE_SECONDS
-                self._display.show(self._record())
-                self._saver.save_best(self._engine)
+            elif self._has_begun() and self._core.engine:
+                if counters.seconds >= line_at + _LINE_SECONDS:
+                    line_at = counters.seconds
+                    self._display.show(self._record())
+                    self._saver.save_best(self._core.engine)
+                if counters.seconds >= save_at:
+                    save_at = counters.seconds + run.checkpoint_seconds
+                    self._save(is_last=False)
 
     def _wind_down(self) -> None:
-        # Once this has run on the loop, no batch is being served and none will be.
-        self._listener.call(self._release_streams)
-        self._counters.last_step_time = time.monotonic()
-        if self._engine:
-            self._engine.stop_training()
+        self._core.stop_serving()
+        if self._team:
+            self._team.wait_until_all_are_quiet()
+        if self._core.engine:
+            self._core.engine.stop_training()
 
-    def _release_streams(self) -> None:
-        self._service.release_evaluators()
-        if self._engine:
-            self._engine.dispatcher.wake()
-
-    def _close_listener(self) -> None:
-        self._stop.request("error")  # stands only if `run` never got to a reason
-        self._listener.call(self._release_streams)
-        self._listener.close(_FAREWELL_SECONDS)
-
-    def _save(self) -> None:
-        if self._engine and self._has_begun():
-            self._saver.save(self._engine)
-            self._saver.save_best(self._engine)
+    def _save(self, is_last: bool) -> None:
+        if self._core.engine and self._has_begun():
+            self._saver.save(self._core.engine)
+            self._saver.save_best(self._core.engine)
+            if self._keeper:
+                self._keeper.save(is_last)
+        elif self._keeper:
+            self._keeper.wait()
 
     def _has_begun(self) -> bool:
         """Opens the records, if a step has been taken. Until then the folder is left as it was."""
-        if self._recorder is None and self._counters.steps > self._steps_at_start:
+        if self._recorder is None and self.counters.steps > self._steps_at_start:
             self._folder.begin(self._settings.to_tree(), self._launch)
             self._recorder = Recorder(self._folder.path, self._launch.restarts)
             self._resources.callback(self._recorder.close)
@@ -164,13 +192,15 @@ class Learner:
 
     def _record(self) -> dict[str, Any]:
         line = self._meter.line()
-        if self._has_begun() and self._recorder:
-            return self._recorder.write(line, self._saver.scores.drain_episodes())
-        return line
+        return (
+            self._recorder.write(line, self._saver.scores.drain_episodes())
+            if self._recorder
+            else line
+        )
 
     def _summarise(self) -> dict[str, Any]:
         line = self._record()
-        network = self._engine.agent.network if self._engine else torch.nn.Module()
+        network = self._core.engine.agent.network if self._core.engine else torch.nn.Module()
         parameters = sum(parameter.numel() for parameter in network.parameters())
         summary = line | {"parameters": parameters, "stop_reason": self._stop.reason}
         if self._recorder:
@@ -178,34 +208,3 @@ class Learner:
             self._display.show(line, final=True)
             logger.info(f"Stopped ({self._stop.reason}). The run is in {self._folder.path}")
         return summary
-
-    def _engine_for(self, spec: EnvSpec, turns: Turns) -> Engine:
-        """Called on the event loop, at every handshake."""
-        if self._spec and spec != self._spec:
-            raise ProtocolError(
-                f"its environment is not this run's: {spec.differences(self._spec)}"
-            )
-        if self._engine is None:
-            settings = self._settings
-            machine.keep_freed_memory()
-            machine.use_threads(_SERVING_SHARE_OF_CORES)
-            torch.manual_seed(
-                int(
-                    np.random.SeedSequence(
-                        [settings.run.seed, self._launch.restarts]
-                    ).generate_state(1)[0]
-                )
-            )
-            agent = build_agent(settings.agent_name, settings.agent, spec, self._device)
-            self._saver.restore_agent(agent)
-            logger.info(f"{settings.agent_name} on {self._device}: {agent.describe()}")
-            scores, histograms = self._saver.scores, self._metrics.histograms
-            self._engine = Engine(
-                agent, settings, self._counters, scores, self._stop, turns, histograms
-            )
-            self._spec = spec
-            self._gauges.action_repeat, self._gauges.replay = (
-                spec.action_repeat,
-                self._engine.replay,
-            )
-        return self._engine

@@ -5,13 +5,19 @@ import torch
 from torch import Tensor
 
 from seedbed_learner.batches import Inputs, Sequences, Transitions
-from seedbed_learner.unrolls import EXTRAS, OBSERVATION, PAD, Columns, Layout, steps_with_outcomes
+from seedbed_learner.unrolls import (
+    EXTRAS,
+    NEXT,
+    OBSERVATION,
+    PAD,
+    Columns,
+    Layout,
+    steps_with_outcomes,
+)
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos import codec
 from seedbed_protos.rows import FIRST, TERMINAL
 from seedbed_protos.spec import EnvSpec, Field
-
-NEXT = "next/"
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:

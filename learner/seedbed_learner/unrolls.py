@@ -6,11 +6,11 @@
 The prefix and the lookahead repeat rows that neighbouring unrolls own, so an unroll needs no other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from seedbed_learner.agents.interface import AgentConfig, Data, UnrollReplay, WindowReplay
 from seedbed_protos.rows import TERMINAL, TRUNCATED
 from seedbed_protos.spec import EnvSpec
 
@@ -27,6 +27,7 @@ PAD = TRUNCATED + 1
 Columns = dict[str, np.ndarray]
 OBSERVATION = "observation/"
 EXTRAS = "extras/"
+NEXT = "next/"  # in a drawn window, before the names of its last row
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,12 @@ class Layout:
     lookahead: int = 1
     state_size: int = 0
 
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"spec": self.spec.to_json()}
+
     @classmethod
-    def of(cls, spec: EnvSpec, config: AgentConfig, data: Data, state_size: int) -> "Layout":
-        if isinstance(data, WindowReplay):
-            return cls(spec, config.unroll_length, lookahead=data.n_step)
-        if isinstance(data, UnrollReplay):
-            return cls(spec, config.unroll_length, data.burn_in, data.lookahead, state_size)
-        return cls(spec, config.unroll_length, state_size=state_size)
+    def from_json(cls, tree: dict[str, Any]) -> "Layout":
+        return replace(cls(**tree), spec=EnvSpec.from_json(tree["spec"]))
 
     @property
     def prefix(self) -> int:

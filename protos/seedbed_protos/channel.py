@@ -3,6 +3,8 @@
 PROTOCOL_VERSION = 1
 SERVICE = "seedbed.v1.Learner"
 METHOD = "Play"
+# One group steps while the other waits for its actions.
+TRAINING_GROUPS = 2
 
 # The limit holds for a message as sent and for its observations once unpacked.
 MAX_MESSAGE_BYTES = 256 << 20

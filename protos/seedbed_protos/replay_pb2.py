@@ -24,27 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bseedbed_protos/replay.proto\x12\x0eseedbed.replay\"B\n\x06\x43olumn\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0c\n\x04runs\x18\x04 \x03(\x0c\"\xb0\x01\n\x07Request\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x35\n\x07\x63olumns\x18\x03 \x03(\x0b\x32$.seedbed.replay.Request.ColumnsEntry\x1a\x46\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.seedbed.replay.Column:\x02\x38\x01\"\x99\x01\n\x05Reply\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t\x12\x33\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\".seedbed.replay.Reply.ColumnsEntry\x1a\x46\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.seedbed.replay.Column:\x02\x38\x01\x32\x44\n\x05Shard\x12;\n\x05Serve\x12\x17.seedbed.replay.Request\x1a\x15.seedbed.replay.Reply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bseedbed_protos/replay.proto\x12\x0eseedbed.replay\"A\n\x07Request\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x15\n\rsettings_json\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x01(\x0c\"U\n\x05Reply\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\x0c\x12\x0c\n\x04mass\x18\x02 \x01(\x01\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06nbytes\x18\x04 \x01(\x04\x12\x0f\n\x07is_full\x18\x05 \x01(\x08\x32\x44\n\x05Shard\x12;\n\x05Serve\x12\x17.seedbed.replay.Request\x1a\x15.seedbed.replay.Reply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'seedbed_protos.replay_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REQUEST_COLUMNSENTRY']._loaded_options = None
-  _globals['_REQUEST_COLUMNSENTRY']._serialized_options = b'8\001'
-  _globals['_REPLY_COLUMNSENTRY']._loaded_options = None
-  _globals['_REPLY_COLUMNSENTRY']._serialized_options = b'8\001'
-  _globals['_COLUMN']._serialized_start=47
-  _globals['_COLUMN']._serialized_end=113
-  _globals['_REQUEST']._serialized_start=116
-  _globals['_REQUEST']._serialized_end=292
-  _globals['_REQUEST_COLUMNSENTRY']._serialized_start=222
-  _globals['_REQUEST_COLUMNSENTRY']._serialized_end=292
-  _globals['_REPLY']._serialized_start=295
-  _globals['_REPLY']._serialized_end=448
-  _globals['_REPLY_COLUMNSENTRY']._serialized_start=222
-  _globals['_REPLY_COLUMNSENTRY']._serialized_end=292
-  _globals['_SHARD']._serialized_start=450
-  _globals['_SHARD']._serialized_end=518
+  _globals['_REQUEST']._serialized_start=47
+  _globals['_REQUEST']._serialized_end=112
+  _globals['_REPLY']._serialized_start=114
+  _globals['_REPLY']._serialized_end=199
+  _globals['_SHARD']._serialized_start=201
+  _globals['_SHARD']._serialized_end=269
 # @@protoc_insertion_point(module_scope)

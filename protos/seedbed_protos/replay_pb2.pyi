@@ -1,50 +1,29 @@
-from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Column(_message.Message):
-    __slots__ = ("dtype", "shape", "data", "runs")
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    DATA_FIELD_NUMBER: _ClassVar[int]
-    RUNS_FIELD_NUMBER: _ClassVar[int]
-    dtype: str
-    shape: _containers.RepeatedScalarFieldContainer[int]
-    data: bytes
-    runs: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., runs: _Optional[_Iterable[bytes]] = ...) -> None: ...
-
 class Request(_message.Message):
-    __slots__ = ("method", "arguments_json", "columns")
-    class ColumnsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: Column
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
+    __slots__ = ("method", "settings_json", "columns")
     METHOD_FIELD_NUMBER: _ClassVar[int]
-    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     method: str
-    arguments_json: str
-    columns: _containers.MessageMap[str, Column]
-    def __init__(self, method: _Optional[str] = ..., arguments_json: _Optional[str] = ..., columns: _Optional[_Mapping[str, Column]] = ...) -> None: ...
+    settings_json: str
+    columns: bytes
+    def __init__(self, method: _Optional[str] = ..., settings_json: _Optional[str] = ..., columns: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("status_json", "columns")
-    class ColumnsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: Column
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
-    STATUS_JSON_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("columns", "mass", "size", "nbytes", "is_full")
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
-    status_json: str
-    columns: _containers.MessageMap[str, Column]
-    def __init__(self, status_json: _Optional[str] = ..., columns: _Optional[_Mapping[str, Column]] = ...) -> None: ...
+    MASS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    NBYTES_FIELD_NUMBER: _ClassVar[int]
+    IS_FULL_FIELD_NUMBER: _ClassVar[int]
+    columns: bytes
+    mass: float
+    size: int
+    nbytes: int
+    is_full: bool
+    def __init__(self, columns: _Optional[bytes] = ..., mass: _Optional[float] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_full: bool = ...) -> None: ...

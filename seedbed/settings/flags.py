@@ -7,13 +7,14 @@ sorted here, and are checked later, in the same way as a config file's.
 import dataclasses
 import re
 import textwrap
-from typing import Any
+from typing import Any, TypeVar
 
 from seedbed.settings.layers import TABLES, Layer
-from seedbed.settings.values import describe, field_types, flag
+from seedbed.settings.values import build, describe, field_types, flag
 from seedbed_protos.settings import SettingError, nearest
 
-_SWITCHES = ("resume", "allow_unauthenticated", "json")  # a name may follow these
+_Flags = TypeVar("_Flags")
+_SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic")  # a name may follow these
 _REPEATABLE = ("allow_module",)
 
 
@@ -54,9 +55,21 @@ def _take_value(words: list[str], is_switch: bool) -> Any:
     ):
         return True
     value = words.pop()
-    while words and re.fullmatch(r"\d+", words[-1]):  # --agent.hidden 64 64
+    while words and re.fullmatch(r"([^-]\S*:)?\d+", words[-1]):  # 64 64, or HOST:1 HOST:2
         value += " " + words.pop()
     return value
+
+
+def build_only(config: type[_Flags], flags: Layer) -> _Flags:
+    """For a command whose flags are all in one dataclass."""
+    valid = [flag(name) for name in field_types(config)]
+    for key, value in flags.items():
+        name = flag(key, next(iter(value))) if isinstance(value, dict) else flag(key)
+        if name not in valid:
+            raise SettingError(
+                f"There is no flag {name} here. Did you mean {nearest(name, valid)}?"
+            )
+    return build(config, flags)
 
 
 def table_help(table: str, config: type, values: dict[str, Any]) -> str:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from seedbed_protos.address import Address
 from seedbed_protos.security import require_protected
-from seedbed_protos.settings import setting
+from seedbed_protos.settings import SettingError, setting
 
 _DEFAULT_ADDRESSES = {
     "train": ("127.0.0.1:0", "127.0.0.1:0"),
     "learner": ("127.0.0.1:50051", "127.0.0.1:9464"),
 }
 # `resume` takes these from the run folder.
-REMEMBERED = ("listen", "metrics")
+REMEMBERED = ("listen", "metrics", "allow_unauthenticated")
 
 
 @dataclass(frozen=True)
@@ -35,3 +35,18 @@ class LaunchConfig:
         address = Address.parse(self.listen or listen, "--listen")
         require_protected(address, self.allow_unauthenticated)
         return address, Address.parse(self.metrics or metrics, "--metrics")
+
+
+@dataclass(frozen=True)
+class ReplayLaunchConfig:
+    """The part of [replay] that says where its shards are."""
+
+    addresses: tuple[str, ...] = setting(
+        (), "HOST:PORT of each `seedbed replay`, in place of shards in the learner."
+    )
+
+    def __post_init__(self) -> None:
+        for address in self.addresses:
+            Address.parse(address, "--replay.addresses")
+            if self.addresses.count(address) > 1:
+                raise SettingError(f"--replay.addresses names {address} twice.")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict
 
-from seedbed.settings.launch_config import LaunchConfig
+from seedbed.settings.launch_config import LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import TABLES, Layer
 from seedbed.settings.values import build, field_types, flag
 from seedbed_actor.envs.config import EnvConfig
@@ -44,6 +44,7 @@ def require_known(layer: Layer, agent: str) -> None:
         if owners:
             raise SettingError(f"{name} does not apply to {agent}, only to {', '.join(owners)}.")
         launch_flags = [flag(launch_key) for launch_key in field_types(LaunchConfig)]
+        launch_flags += [flag("replay", key) for key in field_types(ReplayLaunchConfig)]
         same_key = [
             other for other in valid if other.endswith(f".{flag(key)[2:]}") or other == flag(key)
         ]
@@ -69,12 +70,6 @@ def to_settings(layer: Layer, given: Layer) -> Settings:
     replay = None
     if isinstance(data, WindowReplay | UnrollReplay):
         replay = build(ReplayConfig, layer.get("replay", {}), "replay")
-        if replay.capacity < replay.shards * agent.unroll_length:
-            raise SettingError(
-                f"--replay.capacity must hold an unroll in each shard: at least {replay.shards} x "
-                f"{agent.unroll_length} steps. Raise it, "
-                "or lower --replay.shards or --agent.unroll-length."
-            )
     elif given.get("replay"):
         key = next(iter(given["replay"]))
         raise SettingError(f"{flag('replay', key)} does not apply to {name}, which has no replay.")

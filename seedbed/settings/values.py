@@ -59,7 +59,7 @@ def convert(value: Any, kind: Any, name: str) -> Any:
             )
         return choices[str(value)]
     if origin is tuple:
-        items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
+        items = _split(value) if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]
         return tuple(convert(item, arguments[0], name) for item in items)
     if value is True and kind is not bool:  # as from a flag with nothing after it
@@ -77,6 +77,11 @@ def describe(kind: Any) -> str:
     if origin is Literal:
         return " | ".join(map(str, arguments))
     return _DESCRIPTIONS[origin or kind]
+
+
+def _split(text: str) -> list[str]:
+    is_bracketed = text.startswith(("[", "(")) and text.endswith(("]", ")"))
+    return (text[1:-1] if is_bracketed else text).replace(",", " ").split()
 
 
 def _to_bool(value: Any) -> bool | None:

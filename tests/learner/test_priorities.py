@@ -5,45 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedbed_learner.config import ReplayConfig
-from seedbed_learner.replay.shard import Shard
-from seedbed_learner.replay.sharded import ShardedReplay
+from replay_bench import CONFIG, LENGTH, ids_of, image_unrolls, make_replay, shares, unrolls
 from seedbed_learner.replay.sum_tree import SumTree
-from seedbed_learner.replay.windows import Windows
 from seedbed_learner.unrolls import Layout
-from seedbed_protos import codec
-from seedbed_protos.rows import MID, TERMINAL
+from seedbed_protos.rows import TERMINAL
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import ActionSpec, EnvSpec, Field
-
-LENGTH = 4
-LAYOUT = Layout(EnvSpec((Field("id", "int64", (1,)),), ActionSpec((2,))), LENGTH)
-CONFIG = ReplayConfig(min_size=1, priority_exponent=0.7, importance_exponent=0.5)
-
-
-def unrolls(first, number):
-    """Unroll u owns the steps whose ids are 4u to 4u + 3."""
-    ids = LENGTH * np.arange(first, first + number)[:, None] + np.arange(LENGTH + 1)
-    return {
-        "observation/id": ids[..., None],
-        "kind": np.full(ids.shape, MID, np.uint8),
-        "cut": np.zeros(ids.shape, bool),
-        **{name: np.zeros(ids.shape, np.uint8) for name in ("age", "action", "reward")},
-    }
-
-
-def make_replay(capacities, config=CONFIG, layout=LAYOUT, max_bytes=1 << 30):
-    shards = [Shard(layout, Windows(0.9, 0), capacity, max_bytes) for capacity in capacities]
-    return ShardedReplay(shards, config, np.random.default_rng(0))
-
-
-def ids_of(items):
-    return items["observation/id"].ravel()
-
-
-def shares(replay, draws=300, batch_size=256):
-    ids = np.concatenate([ids_of(replay.draw(batch_size, 0)) for _ in range(draws)])
-    return np.bincount(ids) / len(ids)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -78,7 +45,7 @@ def test_frequencies_and_weights_follow_priorities_over_uneven_shards():
     replay.insert(unrolls(0, 30))
     items = replay.draw(4_000, 0)
     stored = np.unique(ids_of(items))
-    assert [shard.size for shard in replay.shards] == [8, 40, 40]
+    assert [shard.status.size for shard in replay.shards] == [8, 40, 40]
     assert len(stored) == 88
     priorities = np.random.default_rng(1).uniform(0.1, 3, 120)
     priorities[ids_of(items)[items["shard"] == 0]] *= 20  # the smallest shard weighs most
@@ -161,12 +128,6 @@ def test_capacity_counts_steps_and_memory_stays_flat():
         if turn > 10:
             sizes.add((replay.size, replay.nbytes))
     assert [size for size, _ in sizes] == [100]
-
-
-def image_unrolls(field, frames):
-    made = unrolls(0, len(frames) // (LENGTH + 1))
-    del made["observation/id"]
-    return made | {"observation/image": codec.pack(field, frames).reshape(-1, LENGTH + 1)}
 
 
 def test_a_capacity_that_cannot_fit_is_refused_with_the_sizes():

@@ -1,12 +1,18 @@
 """Agents that check or disturb the system, where a real one would learn."""
 
+import hashlib
+import os
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import seedbed
+from seedbed_learner.agents.dqn import DQN
+from seedbed_learner.agents.ppo import PPO
+from seedbed_learner.agents.vtrace import VTrace
 from tasks import Ledger
 
 
@@ -76,3 +82,37 @@ class Auditor(Idle):
     def _stack(self, key, time):
         times = range(time - self.STACK + 1, time + 1)
         return np.concatenate([Ledger.image(key, each) * (each >= 0) for each in times])
+
+
+class Witnessed:
+    """Mixed into an agent: each process logs a digest of its weights before every update."""
+
+    def update(self, batch, steps):
+        digest = hashlib.sha256()
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.contiguous().numpy().tobytes())
+        with Path(os.environ["WITNESS_FOLDER"], f"weights-{os.getpid()}").open("a") as log:
+            print(steps, digest.hexdigest(), file=log)
+        return super().update(batch, steps)
+
+
+class WitnessedDQN(Witnessed, DQN):
+    pass
+
+
+class WitnessedVTrace(Witnessed, VTrace):
+    pass
+
+
+class WitnessedPPO(Witnessed, PPO):
+    pass
+
+
+class Follower(Idle):
+    """Fails on every learner but the first."""
+
+    def update(self, batch, steps):
+        if torch.distributed.get_rank():
+            raise RuntimeError("a bug on the second GPU")
+        self.network(torch.ones(1)).backward()
+        return seedbed.Update({})

@@ -71,7 +71,7 @@ class Command:
         return wait_for(found)
 
     def address(self):
-        return self.expect(r"Listening for actors on (\S+)\n")[1]
+        return self.expect(r"Listening for [\w ]+ on (\S+)\n")[1]
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -6,12 +6,10 @@ import numpy as np
 import torch
 
 from seedbed_learner.agents.interface import Agent, AgentConfig, Decision, Update
-from seedbed_learner.config import EvalConfig, RunConfig, Settings
-from seedbed_learner.engine import make_feed
 from seedbed_learner.serving.server import Request, Server
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
-from seedbed_learner.unrolls import Layout
+from seedbed_learner.training.assembly import make_feed
 from seedbed_protos.rows import FIRST, MID, TERMINAL, TRUNCATED, RowDecoder, Rows, encode_rows
 from seedbed_protos.spec import ActionSpec, EnvSpec, Field
 
@@ -93,12 +91,13 @@ class Tape:
         self.spec = EnvSpec(FIELDS, ActionSpec((ACTIONS,)), masked=True, seats=seats, stack=stack)
         config = AgentConfig(batch_size=batch_size, discount=DISCOUNT, unroll_length=length)
         self.agent = Stub(config, self.spec, data)
-        self.layout = Layout.of(self.spec, config, data, self.agent.state_size)
-        settings = Settings(RunConfig(seed=seed), "stub", config, {}, EvalConfig(), replay)
-        self.feed = make_feed(self.agent, self.layout, settings, 0)
+        self.feed = make_feed(self.agent, replay, np.random.default_rng(seed))
+        self.layout = self.feed.layout
         self.counters = Counters()
         self.weights = WeightMailbox(self.agent.network, 0)
-        self.server = Server(self.agent, self.layout, self.weights, self.feed, self.counters)
+        self.server = Server(
+            self.agent, self.layout, self.weights, self.feed, self.counters, [].append
+        )
         self.rng = np.random.default_rng(seed)
         self.rows = {}
         self.groups = []

@@ -1,6 +1,7 @@
 """Small environments whose right answers are known."""
 
 import os
+import random
 import signal
 import time
 
@@ -126,5 +127,7 @@ class Troubled(gymnasium.Wrapper):
                 os.kill(os.getpid(), signal.SIGSEGV)
             if self.trouble == "nan":
                 reward = float("nan")
+            if self.trouble == "jitter" and random.SystemRandom().random() < 0.02:
+                time.sleep(random.SystemRandom().random() * 0.02)
             time.sleep({"slow": 0.02, "hang": 3_600}.get(self.trouble, 0))
         return observation, reward, *rest

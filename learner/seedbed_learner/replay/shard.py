@@ -1,7 +1,9 @@
 """One shard: unrolls, first in and first out, under a tree of masses."""
 
 import logging
+import secrets
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +24,22 @@ _MIN_ROW_BYTES = 11  # kind, cut, age, reward and action
 _LEAF_BYTES = 9  # its own float64, and its share of the levels above
 
 
+class Status(NamedTuple):
+    mass: float
+    size: int  # in steps
+    nbytes: int
+    is_full: bool
+
+
 class Shard:
     """Items are the steps of its unrolls if it has `windows`, else the unrolls themselves.
 
-    A drawn item carries its `leaf`, its `mass` and the `serial` number of its unroll, by which a
-    late change of mass is told from one for the slot's next tenant.
+    Every unroll gets a serial number that no other shard, now or later, will use. It tells a late
+    change of mass from one for the slot's next tenant, and a saved unroll from a new one.
+    Its methods take and give only columns, so that they can be called from another process.
     """
+
+    METHODS = ("insert", "draw", "set_masses", "catalogue", "export")
 
     def __init__(
         self, layout: Layout, windows: Windows | None, capacity: int, max_bytes: int
@@ -47,22 +59,25 @@ class Shard:
         self._oldest_first: deque[int] = deque()
         self._freed: list[int] = []  # taken again before any untouched slot
         self._touched = 0
-        self._inserted = 0
+        self._next_serial = secrets.randbits(62)
         self._newest_leaf = 0
-        self._judged = self._warned = False
-        self.size = 0  # in steps
-        self.is_full = False
+        self._judged = self._warned = self._is_full = False
+        self._size = 0
 
-    @property
-    def mass(self) -> float:
-        return self._tree.total
+    def status(self) -> Status:
+        frame_bytes = self._store.frame_bytes if self._store else 0
+        nbytes = self._touched * self._slot_bytes + frame_bytes
+        return Status(self._tree.total, self._size, nbytes, self._is_full)
 
-    @property
-    def nbytes(self) -> int:
-        return self._touched * self._slot_bytes + (self._store.frame_bytes if self._store else 0)
+    def call(self, method: str, columns: Columns) -> Columns:
+        if method not in self.METHODS:
+            raise ValueError(f"a shard has no method {method!r}")
+        return getattr(self, method)(columns) or {}
 
-    def insert(self, unrolls: Columns, masses: np.ndarray) -> None:
-        """masses: float [N], for each of an unroll's items"""
+    def insert(self, unrolls: Columns) -> None:
+        """Compacted unrolls with their `masses`: [N, 1] to share, or one per item."""
+        unrolls = dict(unrolls)
+        masses = unrolls.pop("masses")
         if self._store is None:
             self._store = self._reserve(unrolls)
         at_once = max(1, self._capacity // self._layout.length)
@@ -70,26 +85,38 @@ class Shard:
             part = slice(start, start + at_once)
             self._insert(self._store, select(unrolls, part), masses[part])
 
-    def draw(self, fractions: np.ndarray, newest: bool = False) -> Columns:
-        """The items at fractions in [0, 1) of the shard's mass and, if asked, its newest."""
-        assert self._store is not None
-        leaves = self._tree.find(fractions * self.mass)
-        if newest:
+    def draw(self, request: Columns) -> Columns:
+        """The items at `fractions` in [0, 1) of the mass and, if `newest` is set, that one too.
+
+        Each has its `leaf`, its unroll's `serial` and its `share` of the shard's mass.
+        """
+        if self._store is None:
+            return {}
+        leaves = self._tree.find(request["fractions"] * self._tree.total)
+        if "newest" in request:
             leaves = np.append(leaves, self._newest_leaf)
         slots, step = np.divmod(leaves, self._leaves_per_slot)
         if self._windows:
             items = self._windows.gather(self._layout, self._store, slots, step)
         else:
             items = self._store.whole(slots)
-        return items | {
-            "leaf": leaves,
-            "serial": self._serial[slots],
-            "mass": self._tree.get(leaves),
-        }
+        share = self._tree.get(leaves) / self._tree.total
+        return items | {"leaf": leaves, "serial": self._serial[slots], "share": share}
 
-    def set_masses(self, leaves: np.ndarray, serials: np.ndarray, masses: np.ndarray) -> None:
-        current = self._serial[leaves // self._leaves_per_slot] == serials
-        self._tree.set(leaves[current], masses[current])
+    def set_masses(self, items: Columns) -> None:
+        is_current = self._serial[items["leaf"] // self._leaves_per_slot] == items["serial"]
+        self._tree.set(items["leaf"][is_current], items["mass"][is_current])
+
+    def catalogue(self, _: Columns) -> Columns:
+        """Every unroll's `serial`, `slot` and `masses`, oldest first."""
+        slots = np.array(self._oldest_first, np.int64)
+        masses = self._tree.get(self._leaves(slots)).reshape(len(slots), self._leaves_per_slot)
+        return {"serial": self._serial[slots], "slot": slots, "masses": masses}
+
+    def export(self, wanted: Columns) -> Columns:
+        """Those of some catalogued unrolls that are still here, each with its `serial`."""
+        slots = wanted["slot"][self._serial[wanted["slot"]] == wanted["serial"]]
+        return self._store.whole(slots) | {"serial": self._serial[slots]} if self._store else {}
 
     def _insert(self, store: UnrollStore, unrolls: Columns, masses: np.ndarray) -> None:
         is_step = self._layout.owned_steps(unrolls["kind"])  # [N, length]
@@ -97,16 +124,16 @@ class Shard:
         self._make_room(store, number, int(steps.sum()))
         slots = self._take_slots(number)
         store.write(slots, unrolls)
-        self._serial[slots] = self._inserted + np.arange(number)
-        self._inserted += number
+        self._serial[slots] = self._next_serial + np.arange(number)
+        self._next_serial += number
         self._steps[slots] = steps
-        self.size += int(steps.sum())
+        self._size += int(steps.sum())
         self._oldest_first.extend(slots.tolist())
-        leaf_masses = (masses[:, None] * is_step if self._windows else masses).ravel()
+        leaf_masses = (masses * is_step if self._windows else masses).ravel()
         leaves = self._leaves(slots)
         self._tree.set(leaves, leaf_masses)
         self._newest_leaf = leaves[np.flatnonzero(leaf_masses)[-1]]
-        if not self._judged and (self.size >= _STEPS_TO_JUDGE_SIZE or self.is_full):
+        if not self._judged and (self._size >= _STEPS_TO_JUDGE_SIZE or self._is_full):
             self._judged = True
             per_unroll = self._slot_bytes + store.frame_bytes / len(self._oldest_first)
             self._require_room(per_unroll)
@@ -130,7 +157,7 @@ class Shard:
             )
 
     def _make_room(self, store: UnrollStore, unrolls: int, steps: int) -> None:
-        evicted, size = [], self.size
+        evicted, size = [], self._size
         while self._oldest_first and (
             size + steps > self._capacity or len(self._oldest_first) + unrolls > len(self._serial)
         ):
@@ -147,7 +174,7 @@ class Shard:
                 self._warned = True
                 logger.warning(
                     f"A replay shard has reached its {self._max_bytes / 1e6:,.1f} MB at "
-                    f"{self.size:,} of {self._capacity:,} steps, and now drops its oldest early."
+                    f"{self._size:,} of {self._capacity:,} steps, and now drops its oldest early."
                 )
             self._erase(store, [self._oldest_first.popleft()])
 
@@ -157,9 +184,9 @@ class Shard:
             store.erase(slots)
             self._tree.set(self._leaves(slots), 0.0)
             self._serial[slots] = _FREE
-            self.size -= int(self._steps[slots].sum())
+            self._size -= int(self._steps[slots].sum())
             self._freed += evicted
-            self.is_full = True
+            self._is_full = True
 
     def _take_slots(self, number: int) -> np.ndarray:
         slots = self._freed[-number:]

@@ -2,11 +2,15 @@
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 
 import numpy as np
 
 from seedbed_learner.config import ReplayConfig
-from seedbed_learner.replay.shard import Shard
+from seedbed_learner.replay.handles import ShardHandle, ShardLostError
+from seedbed_learner.replay.shard import Status
+from seedbed_learner.replay.store import compacted
 from seedbed_learner.unrolls import Columns, count, join, select
 
 _MIN_PRIORITY = 1e-6  # so that every item can still be drawn
@@ -16,81 +20,131 @@ _HIGHEST_PRIORITY_DECAY = 0.995
 
 
 class ShardedReplay:
-    """Safe to use from several threads."""
+    """Any thread may insert or set priorities; one at a time may draw."""
 
     def __init__(
-        self, shards: Sequence[Shard], config: ReplayConfig, rng: np.random.Generator
+        self, shards: Sequence[ShardHandle], config: ReplayConfig, rng: np.random.Generator
     ) -> None:
-        self.shards = shards
-        self._config, self._rng = config, rng
-        self._exponent = config.priority_exponent if config.prioritized else 0.0
-        self._highest_priority = 1.0
-        self._turn = 0  # the shard that gets the next unroll
-        self._lock = threading.Lock()  # guards the shards and all of the above
+        self.shards, self.rng = shards, rng
+        self.exponent = config.priority_exponent if config.prioritized else 0.0
+        self.highest_priority = 1.0
+        self.is_loading = False
+        self._config = config
+        self._turn = 0  # counts the unrolls dealt to the shards
+        self._newest: ShardHandle | None = None
+        self._dealing = threading.Lock()  # guards those two
 
     @property
     def size(self) -> int:
-        return sum(shard.size for shard in self.shards)
+        return sum(status.size for status in self._statuses())
 
     @property
     def nbytes(self) -> int:
-        return sum(shard.nbytes for shard in self.shards)
+        return sum(status.nbytes for status in self._statuses())
+
+    @property
+    def accepts(self) -> bool:
+        """Whether new experience has anywhere to go."""
+        return not self.is_loading and any(shard.status for shard in self.shards)
 
     @property
     def is_ready(self) -> bool:
+        statuses = self._statuses()
+        if self.is_loading or not statuses:
+            return False
         # Whole unrolls come and go, so a full replay may stay just short of its capacity.
-        return self.size >= self._config.min_size or all(shard.is_full for shard in self.shards)
+        size = sum(status.size for status in statuses)
+        return size >= self._config.min_size or all(status.is_full for status in statuses)
 
-    def insert(self, unrolls: Columns, priorities: np.ndarray | None = None) -> None:
-        number, stride = count(unrolls), len(self.shards)
-        with self._lock:
+    def insert(
+        self, unrolls: Columns, priorities: np.ndarray | None = None
+    ) -> list[Future[Columns]]:
+        """Unrolls from an archive bring their own `masses`."""
+        unrolls, number = compacted(unrolls), count(unrolls)
+        if "masses" not in unrolls:
             if priorities is None:
-                priorities = np.full(number, self._highest_priority)
-            masses = self._masses(priorities)
-            for offset in range(min(number, stride)):
-                share = slice(offset, None, stride)
-                self.shards[(self._turn + offset) % stride].insert(
-                    select(unrolls, share), masses[share]
+                priorities = np.full(number, self.highest_priority)
+            unrolls["masses"] = self._masses(priorities)[:, None]
+        shards = [shard for shard in self.shards if shard.status]
+        inserts = []
+        with self._dealing:
+            for offset in range(min(number, len(shards))):
+                shard = shards[(self._turn + offset) % len(shards)]
+                inserts.append(
+                    shard.call("insert", select(unrolls, slice(offset, None, len(shards))))
                 )
-            self._turn = (self._turn + number) % stride
+            self._turn += number
+            self._newest = shards[(self._turn - 1) % len(shards)] if shards else None
+        return inserts
 
-    def draw(self, batch_size: int, steps: int) -> Columns:
-        """Items in proportion to their mass over all shards, each with its `shard` and `weight`."""
-        with self._lock:
-            newest = (self._turn - 1) % len(self.shards) if self._config.combined else None
-            number = batch_size - self._config.combined
-            masses = np.array([shard.mass for shard in self.shards])
-            edges = np.concatenate([[0.0], masses.cumsum()])
-            # One draw from each equal slice of the total has the same mean and less variance.
-            positions = (np.arange(number) + self._rng.random(number)) / max(number, 1) * edges[-1]
-            positions = np.minimum(positions, np.nextafter(edges[-1], 0))
-            bounds = np.searchsorted(positions, edges)
-            parts = []
-            for index, shard in enumerate(self.shards):
-                own = positions[bounds[index] : bounds[index + 1]]
-                if len(own) or index == newest:
-                    part = shard.draw((own - edges[index]) / masses[index], index == newest)
-                    parts.append(part | {"shard": np.full(count(part), index)})
+    def draw(self, batch_size: int, steps: int) -> Columns | None:
+        """Items in proportion to their mass over all shards, each with its `shard` and `weight`.
+
+        None if a shard was lost meanwhile.
+        """
+        masses = np.array(
+            [status.mass if (status := shard.status) else 0.0 for shard in self.shards]
+        )
+        if not masses.any():
+            return None
+        newest = None
+        if self._config.combined and self._newest and masses[self.shards.index(self._newest)]:
+            newest = self._newest
+        number = batch_size - (newest is not None)
+        edges = np.concatenate([[0.0], masses.cumsum()])
+        # One draw from each equal slice of the total has the same mean and less variance.
+        positions = (np.arange(number) + self.rng.random(number)) / max(number, 1) * edges[-1]
+        positions = np.minimum(positions, np.nextafter(edges[-1], 0))
+        bounds = np.searchsorted(positions, edges)
+        draws = {}
+        for index, shard in enumerate(self.shards):
+            own = positions[bounds[index] : bounds[index + 1]]
+            if len(own) or shard is newest:
+                request = {"fractions": (own - edges[index]) / masses[index]}
+                draws[index] = shard.call(
+                    "draw", request | ({"newest": np.ones(1)} if shard is newest else {})
+                )
+        parts = []
+        with suppress(ShardLostError):
+            parts = [
+                part | {"shard": np.full(count(part), index)}
+                for index, draw in draws.items()
+                if (part := draw.result())
+            ]
+        if len(parts) < len(draws):
+            return None
         items = join(parts)
+        # The masses that chose among the shards, even if a shard's has changed since.
+        probability = items["share"] * masses[items["shard"]]
         # (N P) ** -exponent over the batch's largest: N and the total mass cancel.
-        weights = (items["mass"].min() / items["mass"]) ** self._importance_exponent(steps)
+        weights = (probability.min() / probability) ** self._importance_exponent(steps)
         return items | {"weight": weights.astype(np.float32)}
 
     def set_priorities(self, items: Columns, priorities: np.ndarray) -> None:
-        if not self._exponent:
+        if not self.exponent:
             return
-        masses = self._masses(priorities)
-        with self._lock:
-            faded = self._highest_priority * _HIGHEST_PRIORITY_DECAY
-            self._highest_priority = max(faded, float(priorities.max()))
-            for index, shard in enumerate(self.shards):
-                if (own := items["shard"] == index).any():
-                    shard.set_masses(items["leaf"][own], items["serial"][own], masses[own])
+        changes = {
+            "leaf": items["leaf"],
+            "serial": items["serial"],
+            "mass": self._masses(priorities),
+        }
+        faded = self.highest_priority * _HIGHEST_PRIORITY_DECAY
+        self.highest_priority = max(faded, float(priorities.max()))
+        for index, shard in enumerate(self.shards):
+            if (own := items["shard"] == index).any():
+                shard.call("set_masses", select(changes, own))
+
+    def close(self) -> None:
+        for shard in self.shards:
+            shard.close()
+
+    def _statuses(self) -> list[Status]:
+        return [status for shard in self.shards if (status := shard.status)]
 
     def _masses(self, priorities: np.ndarray) -> np.ndarray:
         if not np.isfinite(priorities).all():
             raise FloatingPointError("the agent gave a priority that is not finite")
-        return np.maximum(priorities, _MIN_PRIORITY, dtype=np.float64) ** self._exponent
+        return np.maximum(priorities, _MIN_PRIORITY, dtype=np.float64) ** self.exponent
 
     def _importance_exponent(self, steps: int) -> float:
         start, length = self._config.importance_exponent, self._config.importance_anneal_steps

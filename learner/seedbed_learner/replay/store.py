@@ -6,84 +6,69 @@ import numpy as np
 
 from seedbed_learner.unrolls import Columns
 
-_BYTES_OBJECT_OVERHEAD = 56  # its header, the allocator's, and the pointer to it
+_OFFSETS = "offsets/"
+_BYTES_OBJECT_OVERHEAD = 48  # its header and the allocator's
 
 
-class _Frames:
-    """Compressed frames, joined into one block of memory per unroll."""
+def compacted(unrolls: Columns) -> Columns:
+    """The stored form: each unroll's compressed frames as one block, with their offsets in it."""
+    result = dict(unrolls)
+    for name, frames in unrolls.items():
+        if frames.dtype == object and frames.ndim == 2:
+            sizes = np.fromiter(map(len, frames.flat), np.uint32, frames.size).reshape(frames.shape)
+            offsets = np.zeros((len(frames), frames.shape[1] + 1), np.uint32)
+            offsets[:, 1:] = sizes.cumsum(axis=1)
+            result[name] = np.fromiter(map(b"".join, frames.tolist()), object, len(frames))
+            result[_OFFSETS + name] = offsets
+    return result
 
-    def __init__(self, slots: int, rows: int) -> None:
-        self.blocks = np.full(slots, b"", object)
-        self.offsets = np.empty((slots, rows + 1), np.uint32)
-        self.nbytes = 0
 
-    def write(self, slots: np.ndarray, frames: np.ndarray) -> None:
-        sizes = np.fromiter(map(len, frames.flat), np.uint32, frames.size).reshape(frames.shape)
-        self.offsets[slots, 0] = 0
-        self.offsets[slots, 1:] = sizes.cumsum(axis=1)
-        self.blocks[slots] = np.fromiter(map(b"".join, frames.tolist()), object, len(slots))
-        self.nbytes += int(sizes.sum())
-
-    def erase(self, slots: np.ndarray) -> None:
-        self.nbytes -= int(self.offsets[slots, -1].sum())
-        self.blocks[slots] = b""
-
-    def runs(self, slots: np.ndarray, start: np.ndarray, length: int) -> np.ndarray:
-        """-> object [B]: `length` consecutive frames each"""
-        bounds = self.offsets[slots, start].tolist(), self.offsets[slots, start + length].tolist()
-        runs = (
-            block[low:high] for block, low, high in zip(self.blocks[slots], *bounds, strict=True)
-        )
-        return np.fromiter(runs, object, len(slots))
+def slot_bytes(example: Columns) -> int:
+    """What one stored unroll takes, its compressed frames aside."""
+    return sum(
+        column.itemsize * math.prod(column.shape[1:])
+        + _BYTES_OBJECT_OVERHEAD * (column.dtype == object)
+        for column in example.values()
+    )
 
 
 class UnrollStore:
     """The arrays are reserved whole, but take memory only as their slots are first written."""
 
     def __init__(self, slots: int, example: Columns) -> None:
-        self._arrays: Columns = {}
-        self._frames: dict[str, _Frames] = {}
-        for name, column in example.items():
-            if column.dtype == object:
-                self._frames[name] = _Frames(slots, column.shape[1])
-            else:
-                self._arrays[name] = np.empty((slots, *column.shape[1:]), column.dtype)
-
-    @property
-    def frame_bytes(self) -> int:
-        return sum(frames.nbytes for frames in self._frames.values())
+        self._arrays = {
+            name: np.empty((slots, *column.shape[1:]), column.dtype)
+            for name, column in example.items()
+        }
+        self._compressed = [name for name, column in example.items() if column.dtype == object]
+        self.frame_bytes = 0
 
     def write(self, slots: np.ndarray, unrolls: Columns) -> None:
         for name, array in self._arrays.items():
             array[slots] = unrolls[name]
-        for name, frames in self._frames.items():
-            frames.write(slots, unrolls[name])
+        self.frame_bytes += self._frame_bytes(slots)
 
     def erase(self, slots: np.ndarray) -> None:
-        for frames in self._frames.values():
-            frames.erase(slots)
+        self.frame_bytes -= self._frame_bytes(slots)
+        for name in self._compressed:
+            self._arrays[name][slots] = None
 
     def whole(self, slots: np.ndarray) -> Columns:
-        """Unrolls, with the compressed frames of each joined into one run."""
-        unrolls = {name: array[slots] for name, array in self._arrays.items()}
-        return unrolls | {name: frames.blocks[slots] for name, frames in self._frames.items()}
+        return {name: array[slots] for name, array in self._arrays.items()}
 
     def row(self, name: str, slots: np.ndarray, position: np.ndarray) -> np.ndarray:
         """-> [B, ...]"""
         return self._arrays[name][slots, position]
 
     def rows(self, name: str, slots: np.ndarray, start: np.ndarray, length: int) -> np.ndarray:
-        """-> [B, length, ...], or object [B] for compressed frames"""
-        if name in self._frames:
-            return self._frames[name].runs(slots, start, length)
-        return self._arrays[name][slots[:, None], start[:, None] + np.arange(length)]
+        """-> [B, length, ...], or for compressed frames object [B], each a run of `length`"""
+        array = self._arrays[name]
+        if name not in self._compressed:
+            return array[slots[:, None], start[:, None] + np.arange(length)]
+        offsets = self._arrays[_OFFSETS + name]
+        bounds = offsets[slots, start].tolist(), offsets[slots, start + length].tolist()
+        runs = (block[low:high] for block, low, high in zip(array[slots], *bounds, strict=True))
+        return np.fromiter(runs, object, len(slots))
 
-
-def slot_bytes(example: Columns) -> int:
-    """What one stored unroll takes, its compressed frames aside."""
-    return sum(
-        _BYTES_OBJECT_OVERHEAD + 4 * (column.shape[1] + 1)
-        if column.dtype == object
-        else column.itemsize * math.prod(column.shape[1:])
-        for column in example.values()
-    )
+    def _frame_bytes(self, slots: np.ndarray) -> int:
+        return sum(int(self._arrays[_OFFSETS + name][slots, -1].sum()) for name in self._compressed)

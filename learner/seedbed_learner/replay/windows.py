@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seedbed_learner.replay.store import UnrollStore
-from seedbed_learner.unpacking import NEXT
-from seedbed_learner.unrolls import OBSERVATION, PAD, Columns, Layout
+from seedbed_learner.unrolls import NEXT, OBSERVATION, PAD, Columns, Layout
 from seedbed_protos.rows import TERMINAL
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from seedbed_learner.serving.server import Request, Server
 from seedbed_learner.stopping import Stop
 from seedbed_learner.telemetry.counters import Counters
-from seedbed_learner.training.feeds import Feed, RoundFeed
+from seedbed_learner.training.feeds import Intake
 from seedbed_protos.rows import Rows
 
 # Bounds on one forward pass, which one message may exceed by itself.
@@ -40,7 +40,7 @@ class Dispatcher:
     def __init__(
         self,
         server: Server,
-        feed: Feed,
+        feed: Intake,
         counters: Counters,
         stop: Stop,
         row_bytes: int,
@@ -57,7 +57,8 @@ class Dispatcher:
         self._is_scheduled = self._is_held = False
         self._round_deadline: float | None = None
 
-    def join(self, envs: int) -> Group:
+    def join(self, envs: int, place: tuple[int, int]) -> Group:
+        """`place` is the actor's number and the group's, which only lockstep needs."""
         group = Group(self._server.join(envs))
         self._groups.add(group)
         self._counters.lanes += len(group.slots)
@@ -102,7 +103,7 @@ class Dispatcher:
     def _serve_if_allowed(self) -> str:
         """Returns the stage that serving now waits for."""
         feed = self._feed
-        if isinstance(feed, RoundFeed) and feed.is_due_to_close and not self._close_round(feed):
+        if feed.round_is_full() and not self._close_round():
             return "actors"
         if self._train():
             self.wake()
@@ -133,7 +134,7 @@ class Dispatcher:
             _answer(self._waiting.popleft(), actions)
         self._after_batch(rows, time.monotonic() - started)
 
-    def _close_round(self, feed: RoundFeed) -> bool:
+    def _close_round(self) -> bool:
         stepping = [group for group in self._groups if not group.request and not group.missed_round]
         if stepping:
             if self._round_deadline is None:
@@ -145,7 +146,7 @@ class Dispatcher:
                 group.missed_round = True  # no later round waits for it, until it is heard from
         self._round_deadline = None
         self._server.end_round([group.request for group in self._waiting if group.request])
-        feed.close_round()
+        self._feed.close_round()
         return True
 
 

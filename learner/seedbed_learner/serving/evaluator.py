@@ -30,17 +30,18 @@ class Evaluator:
         self.policy = LanePolicy(agent, frozen_copy(weights.network), greedy=True)
         self._weights, self._interval, self._on_score = weights, config.interval, on_score
         self._round_steps = steps  # when the latest round began
-        self._is_open = False
+        self.is_open = False
 
     def open_if_due(self, steps: int) -> bool:
-        if self._is_open or steps // self._interval == self._round_steps // self._interval:
+        if self.is_open or steps // self._interval == self._round_steps // self._interval:
             return False
+        self._weights.collect()
         overwrite(tensors_of(self.policy.network), tensors_of(self._weights.network))
-        self._is_open, self._round_steps = True, steps
+        self.is_open, self._round_steps = True, steps
         return True
 
     def finish(self, returns: list[float]) -> None:
-        self._is_open = False
+        self.is_open = False
         mean_return = sum(returns) / len(returns)
         self._on_score(Scored(snapshot(self.policy.network), mean_return, self._round_steps))
 

@@ -1,5 +1,6 @@
 """Serving without the transport: arrays of rows in, actions out, unrolls to the feed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,10 @@ from seedbed_learner.serving.policy import Acted, LanePolicy
 from seedbed_learner.serving.unroll_builder import UnrollBuilder
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
-from seedbed_learner.training.feeds import Feed
+from seedbed_learner.training.feeds import Intake
 from seedbed_learner.unrolls import EXTRAS, OBSERVATION, Columns, Layout, join
 from seedbed_protos import codec
-from seedbed_protos.rows import TERMINAL, Rows
+from seedbed_protos.rows import TERMINAL, Episodes, Rows
 
 
 @dataclass
@@ -25,9 +26,16 @@ class Server:
     """Belongs to one thread."""
 
     def __init__(
-        self, agent: Agent, layout: Layout, weights: WeightMailbox, feed: Feed, counters: Counters
+        self,
+        agent: Agent,
+        layout: Layout,
+        weights: WeightMailbox,
+        feed: Intake,
+        counters: Counters,
+        on_episodes: Callable[[Episodes], None],
     ) -> None:
         self._spec, self._weights, self._feed, self._counters = agent.spec, weights, feed, counters
+        self._on_episodes = on_episodes
         self._data = agent.data(agent.config)
         self._policy = LanePolicy(agent, weights.network, greedy=False)
         self._builder = UnrollBuilder(layout)
@@ -54,6 +62,8 @@ class Server:
         for request in requests:
             actions.append(acted.action[start : start + len(request.slots)])
             start += len(request.slots)
+            if request.rows.episodes is not None:
+                self._on_episodes(request.rows.episodes)
         return actions
 
     def end_round(self, waiting: list[Request]) -> None:

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from seedbed_learner.agents.interface import Agent
 from seedbed_learner.config import Settings
 from seedbed_learner.engine import Engine
@@ -21,7 +23,7 @@ from seedbed_protos.settings import SettingError
 
 
 class Saver:
-    """Belongs to the main thread, but for `restore_agent`."""
+    """Belongs to the main thread, but for the two that restore."""
 
     def __init__(self, checkpoints: Checkpoints, settings: Settings, restarts: int) -> None:
         self._checkpoints, self._settings = checkpoints, settings
@@ -47,6 +49,15 @@ class Saver:
                     f"{' '.join(str(error).split())[:300]}"
                 ) from error
             del self.resumed.training["agent"]
+            torch.set_rng_state(self.resumed.training["random"]["cpu"])
+            if agent.device.type == "cuda" and "cuda" in self.resumed.training["random"]:
+                torch.cuda.set_rng_state(self.resumed.training["random"]["cuda"], agent.device)
+
+    def restore_replay_state(self, engine: Engine) -> None:
+        if self.resumed and engine.replay:
+            state = self.resumed.training["replay"]
+            engine.replay.rng.bit_generator.state = state["random"]
+            engine.replay.highest_priority = state["highest_priority"]
 
     def save(self, engine: Engine) -> None:
         counters, scores = self.counters, self.scores
@@ -55,6 +66,14 @@ class Saver:
                 return
             weights = snapshot(engine.agent.network)
             state = {"counters": counters.state_dict(), "scores": scores.state_dict()}
+            state["random"] = {"cpu": torch.get_rng_state()}
+            if engine.agent.device.type == "cuda":
+                state["random"]["cuda"] = torch.cuda.get_rng_state(engine.agent.device)
+            if replay := engine.replay:
+                state["replay"] = {
+                    "random": replay.rng.bit_generator.state,
+                    "highest_priority": replay.highest_priority,
+                }
             training = trees.split(state | {"agent": engine.agent.state_dict()})
         if scores.on_target:
             policy = self._policy(engine, scores.on_target)

@@ -2,10 +2,10 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from seedbed_learner.replay.sharded import ShardedReplay
 from seedbed_learner.telemetry.counters import STAGES, Counters
 from seedbed_learner.telemetry.scores import Scores
 
@@ -14,16 +14,17 @@ _RATE_LINES = 5
 
 @dataclass
 class Gauges:
-    """Where figures are read from. The last two are known after the first handshake."""
+    """Where figures are read from."""
 
     counters: Counters
     scores: Scores
     action_repeat: int = 1
-    replay: ShardedReplay | None = None
+    replay_capacity: int = 0
+    replay: Callable[[], tuple[int, int]] = lambda: (0, 0)  # its steps and its bytes
 
     def read(self) -> dict[str, Any]:
         counters = self.counters
-        steps = counters.steps
+        steps, (replay_size, replay_bytes) = counters.steps, self.replay()
         return {
             "seconds": round(counters.seconds, 3),
             "steps": steps,
@@ -34,10 +35,11 @@ class Gauges:
             "restarts": counters.restarts,
             "actors": counters.actors,
             "lanes": counters.lanes,
-            "replay_size": self.replay.size if self.replay else 0,
-            "replay_bytes": self.replay.nbytes if self.replay else 0,
+            "replay_size": replay_size,
+            "replay_bytes": replay_bytes,
             "mean_return": self.scores.mean_return,
             "eval_return": self.scores.eval_return,
+            "env_faults": counters.env_faults,
             "policy_lag": round(counters.policy_lag, 2),
         }
 

@@ -81,7 +81,7 @@ class MetricsEndpoint(Collector):
 
     def collect(self) -> Iterator[Metric]:
         self._is_watched = True
-        figures, replay = self._gauges.read(), self._gauges.replay
+        figures = self._gauges.read()
         for name, doc in _COUNTERS.items():
             yield CounterMetricFamily(f"seedbed_{name}", doc, figures[name] - self._at_start[name])
         doc = "Times the run was resumed."
@@ -89,7 +89,7 @@ class MetricsEndpoint(Collector):
         for name, (figure, doc) in _GAUGES.items():
             value = math.nan if figures[figure] is None else figures[figure]
             yield GaugeMetricFamily(f"seedbed_{name}", doc, value)
-        doc, capacity = "Steps that the replay can hold.", replay._config.capacity if replay else 0
+        doc, capacity = "Steps that the replay can hold.", self._gauges.replay_capacity
         yield GaugeMetricFamily("seedbed_replay_capacity_steps", doc, capacity)
         yield self._stages()
         yield self._faults()

@@ -23,7 +23,7 @@ class Recorder:
         self._progress = self._files.enter_context(_open_log(folder / "progress.jsonl"))
         self._episodes = self._files.enter_context(_open_log(folder / "episodes.csv"))
         if not self._episodes.tell():
-            self._episodes.write("step,return,length,seconds\n")
+            self._episodes.write("step,return,length\n")
         self._events = _Events(folder, restarts)
         self._files.callback(self._events.close)
         self._info: dict[str, float] = {}
@@ -32,7 +32,7 @@ class Recorder:
         """Returns the line as written: with the means of the latest episodes' info scalars."""
         for step, ended in episodes:
             pairs = zip(ended.returns.tolist(), ended.lengths.tolist(), strict=True)
-            rows = (f"{step},{score!r},{length},{line['seconds']}\n" for score, length in pairs)
+            rows = (f"{step},{score!r},{length}\n" for score, length in pairs)
             self._episodes.write("".join(rows))
         self._episodes.flush()
         self._average_info([ended for _, ended in episodes])

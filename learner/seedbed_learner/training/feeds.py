@@ -28,31 +28,43 @@ class Drawn:
     batch: Transitions | Sequences
     samples: int  # the steps in it
     source: Columns  # what it was unpacked from
+    version: float | None = None  # if known: the mean number of updates behind the acting weights
 
 
-class Feed(ABC):
-    """Serving calls `room`, `acted` and `add`; the trainer and its prefetcher call the rest."""
-
-    def __init__(self, agent: Agent, layout: Layout) -> None:
-        self._agent, self._layout = agent, layout
-        self._batch_size: int = agent.config.batch_size
-        self.work = threading.Event()  # set whenever the trainer may have something new to do
+class Intake(ABC):
+    """The side of a feed that serving sees."""
 
     @abstractmethod
     def room(self) -> int:
         """How many more rows may get actions; zero or less holds them."""
 
     @abstractmethod
-    def acted(self, steps: int, rows: int) -> None: ...
+    def acted(self, steps: float, rows: int) -> None: ...
 
     @abstractmethod
     def add(self, unrolls: Columns) -> None: ...
+
+    def round_is_full(self) -> bool:
+        """If so, serving flushes every lane and calls `close_round`."""
+        return False
+
+    def close_round(self) -> None:
+        raise TypeError("this feed has no rounds")
+
+
+class Feed(Intake):
+    def __init__(self, agent: Agent, layout: Layout) -> None:
+        self.layout = layout
+        self._agent = agent
+        self._batch_size: int = agent.config.batch_size
+        self.work = threading.Event()  # set whenever the trainer may have something new to do
 
     @abstractmethod
     def can_draw(self) -> bool: ...
 
     @abstractmethod
-    def draw(self, steps: int) -> Drawn: ...
+    def draw(self, steps: int) -> Drawn | None:
+        """None if a shard was lost meanwhile."""
 
     @abstractmethod
     def trained(self, drawn: Drawn, priorities: np.ndarray | None) -> None:
@@ -62,8 +74,13 @@ class Feed(ABC):
         return True
 
     def _sequences(self, unrolls: Columns) -> Drawn:
-        samples = int(np.count_nonzero(self._layout.owned_steps(unrolls["kind"])))
-        return Drawn(to_sequences(self._layout, unrolls, self._agent.device), samples, unrolls)
+        is_step = self.layout.owned_steps(unrolls["kind"])
+        drawn = Drawn(
+            to_sequences(self.layout, unrolls, self._agent.device), int(is_step.sum()), unrolls
+        )
+        if "version" in unrolls:
+            drawn.version = unrolls["version"][:, self.layout.prefix : -1].mean(where=is_step)
+        return drawn
 
 
 class ReplayFeed(Feed):
@@ -77,9 +94,10 @@ class ReplayFeed(Feed):
         self._limiter = RateLimiter(samples_per_step, batch_samples)
 
     def room(self) -> int:
-        return 0 if self._limiter.holds_actions and self.can_draw() else UNLIMITED
+        is_held = not self.replay.accepts or (self._limiter.holds_actions and self.can_draw())
+        return 0 if is_held else UNLIMITED
 
-    def acted(self, steps: int, rows: int) -> None:
+    def acted(self, steps: float, rows: int) -> None:
         if self.can_draw():
             self._limiter.steps += steps
             if self.owes_update():
@@ -87,11 +105,13 @@ class ReplayFeed(Feed):
 
     def add(self, unrolls: Columns) -> None:
         priorities = None
-        if not self._draws_windows:
-            blind = to_sequences(self._layout, unrolls, torch.device("cpu"), observations=False)
+        if not self._draws_windows and "masses" not in unrolls:
+            blind = to_sequences(self.layout, unrolls, torch.device("cpu"), observations=False)
             with torch.no_grad():
                 priorities = self._agent.first_priorities(blind)
         self.replay.insert(unrolls, None if priorities is None else priorities.numpy())
+        if self.owes_update():  # the debt outlasts a lost shard, and this may have refilled it
+            self.work.set()
 
     def can_draw(self) -> bool:
         return self.replay.is_ready
@@ -99,11 +119,13 @@ class ReplayFeed(Feed):
     def owes_update(self) -> bool:
         return self._limiter.owes_batch
 
-    def draw(self, steps: int) -> Drawn:
+    def draw(self, steps: int) -> Drawn | None:
         items = self.replay.draw(self._batch_size, steps)
+        if items is None:
+            return None
         if not self._draws_windows:
             return self._sequences(items)
-        batch = to_transitions(self._layout.spec, items, self._agent.device)
+        batch = to_transitions(self.layout.spec, items, self._agent.device)
         return Drawn(batch, self._batch_size, items)
 
     def trained(self, drawn: Drawn, priorities: np.ndarray | None) -> None:
@@ -122,7 +144,7 @@ class QueueFeed(Feed):
     def room(self) -> int:
         return 0 if self._added - self._drawn >= self._max_waiting else UNLIMITED
 
-    def acted(self, steps: int, rows: int) -> None:
+    def acted(self, steps: float, rows: int) -> None:
         """Only finished unrolls count here."""
 
     def add(self, unrolls: Columns) -> None:
@@ -161,8 +183,7 @@ class RoundFeed(Feed):
         self._closed: Columns | None = None
         self._is_training = False
 
-    @property
-    def is_due_to_close(self) -> bool:
+    def round_is_full(self) -> bool:
         return self._rows >= self._round_rows
 
     def close_round(self) -> None:
@@ -175,7 +196,7 @@ class RoundFeed(Feed):
     def room(self) -> int:
         return 0 if self._is_training else self._round_rows - self._rows
 
-    def acted(self, steps: int, rows: int) -> None:
+    def acted(self, steps: float, rows: int) -> None:
         self._rows += rows
 
     def add(self, unrolls: Columns) -> None:

@@ -10,7 +10,7 @@ class RateLimiter:
     def __init__(self, samples_per_step: float, batch_samples: int) -> None:
         self._ratio, self._batch_samples = samples_per_step, batch_samples
         # Each count has one writer, so neither needs a lock.
-        self.steps = 0  # acted while the replay could be sampled
+        self.steps = 0.0  # acted while the replay could be sampled
         self.samples = 0
 
     @property

@@ -1,0 +1,63 @@
+"""Sets torch and the allocator up for this machine."""
+
+import ctypes
+import os
+import re
+
+import torch
+
+from seedbed_learner.machine import cores
+from seedbed_protos.settings import SettingError
+
+_MAX_THREADS = 16
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def choose_device(name: str, local_rank: int | None = None) -> torch.device:
+    """In a team, each rank on a machine takes the next GPU."""
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise SettingError(f"--device takes auto, cpu, cuda or cuda:K, not {name!r}.")
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and local_rank is not None:
+        device = torch.device("cuda", (device.index or 0) + local_rank)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise SettingError(
+            f"There is no {device} here: torch sees {torch.cuda.device_count()} CUDA devices, and "
+            "each learner needs its own. Use --device auto or cpu, or fewer --learners."
+        )
+    return device
+
+
+def use_threads(share: float) -> None:
+    """Give the calling thread's torch operations this share of the cores."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    available = int(wanted) if wanted.isdecimal() else min(cores(), _MAX_THREADS)
+    if os.environ.get("OMP_WAIT_POLICY", "").lower() != "passive":
+        available //= 2  # spinning threads need cores to themselves
+    torch.get_num_threads()  # a thread's first call applies the last count set by any thread
+    torch.set_num_threads(max(1, int(available * share)))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each update's activations to the kernel, to fault them in anew."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        # A thread's heaps are 64 MiB each, and only padding of that size keeps an empty one mapped.
+        mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def make_repeatable(device: torch.device) -> None:
+    """On a CPU, torch's kernels already are."""
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def use_device(device: torch.device) -> None:
+    """The current GPU is a setting of each thread."""
+    if device.index is not None:
+        torch.cuda.set_device(device)

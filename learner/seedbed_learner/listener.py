@@ -1,0 +1,95 @@
+"""A gRPC server with health and reflection, on an event loop in a thread of its own."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import grpc
+import uvloop
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from seedbed_learner.stopping import Stop
+from seedbed_protos import channel, security
+from seedbed_protos.address import Address
+from seedbed_protos.settings import SettingError
+
+
+class Listener:
+    def __init__(
+        self,
+        address: Address,
+        service: str,
+        methods: dict[str, Any],
+        stop: Stop,
+        options: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        self._service, self._methods = service, methods
+        self._options = list((dict(channel.SERVER_OPTIONS) | dict(options)).items())
+        self._bound: Future[Address] = Future()
+        self._grace: Future[float] = Future()
+        self._thread = stop.start_thread("serving", lambda: uvloop.run(self._serve(address)))
+        self.address = self._bound.result()
+
+    def call(self, function: Callable[[], object]) -> None:
+        """Run a function on the event loop, and wait for it."""
+
+        async def called() -> None:
+            function()
+
+        asyncio.run_coroutine_threadsafe(called(), self._loop).result()
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        self._loop.call_soon_threadsafe(function)
+
+    def stop_reporting_health(self) -> None:
+        asyncio.run_coroutine_threadsafe(
+            self._health.enter_graceful_shutdown(), self._loop
+        ).result()
+
+    def close(self, grace_seconds: float) -> None:
+        """Give open streams this long to hear how the run ended."""
+        self._grace.set_result(grace_seconds)
+        self._thread.join(grace_seconds + 5)
+
+    async def _serve(self, address: Address) -> None:
+        try:
+            self._loop = asyncio.get_running_loop()
+            server, port = await self._start(address)
+        except Exception as error:
+            self._bound.set_exception(error)
+            return
+        self._bound.set_result(Address(address.host, port))
+        await server.stop(await asyncio.wrap_future(self._grace))
+
+    async def _start(self, address: Address) -> tuple[grpc.aio.Server, int]:
+        require_bindable(address, "--listen")
+        credentials = security.server_credentials()
+        handler = grpc.method_handlers_generic_handler(self._service, self._methods)
+        server = grpc.aio.server(handlers=[handler], options=self._options)
+        self._health = health.aio.HealthServicer()
+        await self._health.set(self._service, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection(
+            [self._service, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        if credentials:
+            port = server.add_secure_port(str(address), credentials)
+        else:
+            port = server.add_insecure_port(str(address))
+        await server.start()
+        return server, port
+
+
+def require_bindable(address: Address, flag: str) -> None:
+    """gRPC does not say why it cannot bind, and is content with some of a name's addresses."""
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        cause = (error.strerror or str(error)).split(" (while")[0]
+        raise SettingError(
+            f"Cannot listen on {address}: {cause}. Choose another with {flag}."
+        ) from error

@@ -1,0 +1,98 @@
+"""Serves one shard over gRPC. It needs no torch."""
+
+import json
+import logging
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+
+from seedbed_learner import column_codec, machine
+from seedbed_learner.listener import Listener
+from seedbed_learner.replay.shard import Shard
+from seedbed_learner.replay.windows import Windows
+from seedbed_learner.stopping import Stop
+from seedbed_learner.unrolls import Layout
+from seedbed_protos import replay_pb2 as pb
+from seedbed_protos import security
+from seedbed_protos.address import Address
+from seedbed_protos.settings import SettingError
+
+logger = logging.getLogger("seedbed")
+
+SERVICE, METHOD = "seedbed.replay.Shard", "Serve"
+# A batch of long unrolls, or a large shard's catalogue, far exceeds an actor's message.
+OPTIONS = [("grpc.max_receive_message_length", 2**31 - 1)]
+
+
+def opening(
+    layout: Layout, windows: Windows | None, capacity: int, max_bytes: int | None
+) -> pb.Request:
+    settings = {
+        "release": version("seedbed"),
+        "layout": layout.to_json(),
+        "windows": vars(windows) if windows else None,
+        "capacity": capacity,
+        "max_bytes": max_bytes,
+    }
+    return pb.Request(method="open", settings_json=json.dumps(settings))
+
+
+def listen(address: Address, stop: Stop) -> Listener:
+    """Serve a shard on a thread of its own, until the listener is closed."""
+    serve: Any = grpc.stream_stream_rpc_method_handler(
+        _ShardService().serve, pb.Request.FromString, pb.Reply.SerializeToString
+    )
+    return Listener(address, SERVICE, {METHOD: serve}, stop, OPTIONS)
+
+
+class _ShardService:
+    def __init__(self) -> None:
+        self._authorization = security.authorization()
+        self._learner: str | None = None
+
+    async def serve(self, requests: Any, context: Any) -> None:
+        if not security.is_authorized(context.invocation_metadata(), self._authorization):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, security.WRONG_TOKEN)
+        if self._learner:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, f"it is in use by {self._learner}")
+        self._learner = context.peer()
+        logger.info(f"Serving the learner at {self._learner}")
+        try:
+            await _answer(requests, context)
+        except (grpc.aio.BaseError, grpc.aio.InternalError):
+            return
+        except SettingError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        except Exception as error:
+            logger.exception("A request failed")
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"{error!r}"[:2_000])
+        finally:
+            logger.info(f"The learner at {self._learner} has left; the shard is empty again")
+            self._learner = None
+
+
+async def _answer(requests: Any, context: Any) -> None:
+    shard, result = None, dict[str, Any]()
+    async for request in requests:
+        if shard is None:
+            shard = _open(json.loads(request.settings_json))
+        else:
+            result = shard.call(request.method, column_codec.from_bytes(request.columns))
+        await context.write(
+            pb.Reply(columns=column_codec.to_bytes(result), **shard.status()._asdict())
+        )
+
+
+def _open(settings: dict[str, Any]) -> Shard:
+    if settings["release"] != version("seedbed"):
+        raise SettingError(
+            f"It runs Seedbed {version('seedbed')} and the learner {settings['release']}; "
+            "install the same on both."
+        )
+    return Shard(
+        Layout.from_json(settings["layout"]),
+        Windows(**settings["windows"]) if settings["windows"] else None,
+        settings["capacity"],
+        machine.replay_bytes(settings["max_bytes"]),
+    )

@@ -1,0 +1,161 @@
+"""The replay on disk. An unroll is written once, so a save costs only what is new.
+
+    replay/manifest.json         the layout, and each piece's file and checksum, oldest first
+    replay/unrolls-*.safetensors a piece: some unrolls of one shard
+    replay/masses-*.safetensors  the masses of every piece's unrolls; zero for those since evicted
+
+The manifest is replaced last and at once, so an interrupted save leaves the one before it whole.
+"""
+
+import hashlib
+import json
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seedbed_learner import column_codec
+from seedbed_learner.replay.handles import ShardHandle, ShardLostError
+from seedbed_learner.storage.files import (
+    FORMAT_VERSION,
+    replace_text,
+    require_known_format,
+    write_durably,
+)
+from seedbed_learner.unrolls import Columns, Layout, count, select
+from seedbed_protos.settings import SettingError
+
+logger = logging.getLogger("seedbed")
+
+# Bounds both the extra memory and the time for which a shard is locked.
+_PIECE_BYTES = 8 << 20
+_FIRST_PIECE_UNROLLS = 4
+
+
+@dataclass
+class _Piece:
+    entry: dict[str, str]  # in the manifest
+    serials: np.ndarray
+
+
+class ReplayArchive:
+    """One thread at a time may use it."""
+
+    def __init__(self, run: Path, layout: Layout, exponent: float) -> None:
+        self._path = run / "replay"
+        self._layout, self._exponent = layout, exponent
+        self._pieces: dict[ShardHandle, list[_Piece]] = {}  # those that this process wrote
+        self._unrolls_per_piece = _FIRST_PIECE_UNROLLS
+        self._found = self._read_manifest()
+
+    @property
+    def has_contents(self) -> bool:
+        return bool(self._found and self._found["pieces"])
+
+    def load(self) -> Iterator[Columns]:
+        """The unrolls with their `masses`, a piece at a time and oldest first."""
+        assert self._found is not None
+        masses, saved_exponent = self._read(self._found["masses"]), self._found["exponent"]
+        for entry in self._found["pieces"] if masses else ():
+            if unrolls := self._read(entry):
+                own = masses[entry["file"]]
+                if saved_exponent != self._exponent:
+                    own = np.where(own > 0, own ** (self._exponent / (saved_exponent or 1)), 0.0)
+                yield select(unrolls | {"masses": own}, own.max(axis=1) > 0)
+
+    def save(self, shards: Sequence[ShardHandle]) -> None:
+        self._path.mkdir(exist_ok=True)
+        masses: Columns = {}
+        by_age = []
+        for shard in shards:
+            try:
+                pieces = self._save_shard(shard, masses)
+            except ShardLostError:
+                continue
+            by_age += [
+                ((index + 0.5) / len(pieces), piece.entry) for index, piece in enumerate(pieces)
+            ]
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "layout": self._layout.to_json(),
+            "exponent": self._exponent,
+            "pieces": [entry for _, entry in sorted(by_age, key=lambda pair: pair[0])],
+            "masses": (masses_entry := self._write("masses", masses)),
+        }
+        replace_text(self._path / "manifest.json", json.dumps(manifest))
+        needed = {piece.entry["file"] for pieces in self._pieces.values() for piece in pieces}
+        for path in self._path.glob("*.safetensors"):
+            if path.name not in needed and path.name != masses_entry["file"]:
+                path.unlink()
+
+    def _save_shard(self, shard: ShardHandle, masses: Columns) -> list[_Piece]:
+        earlier = self._pieces.pop(shard, [])
+        catalogue = shard.call("catalogue", {}).result()
+        if not count(catalogue):
+            return []
+        oldest, newest = catalogue["serial"][[0, -1]]  # those between them are all there
+        pieces = [piece for piece in earlier if oldest <= piece.serials[-1] <= newest]
+        start = pieces[-1].serials[-1] + 1 - oldest if pieces else 0
+        while start < count(catalogue):
+            part = slice(start, start := start + self._unrolls_per_piece)
+            unrolls = shard.call(
+                "export", {key: catalogue[key][part] for key in ("slot", "serial")}
+            ).result()
+            if unrolls and count(unrolls):
+                serials = unrolls.pop("serial")
+                pieces.append(_Piece(self._write("unrolls", unrolls), serials))
+                size = (self._path / pieces[-1].entry["file"]).stat().st_size
+                self._unrolls_per_piece = max(1, _PIECE_BYTES * len(serials) // size)
+        for piece in pieces:
+            index = piece.serials - oldest
+            masses[piece.entry["file"]] = catalogue["masses"][index.clip(0)] * (index >= 0)[:, None]
+        self._pieces[shard] = pieces
+        return pieces
+
+    def _write(self, kind: str, columns: Columns) -> dict[str, str]:
+        data, path = (
+            column_codec.to_bytes(columns),
+            self._path / f"{kind}-{secrets.token_hex(8)}.safetensors",
+        )
+        try:
+            write_durably(path, data)
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
+        return {"file": path.name, "sha256": hashlib.sha256(data).hexdigest()}
+
+    def _read(self, entry: dict[str, str]) -> Columns:
+        path = self._path / Path(entry["file"]).name
+        data = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(data).hexdigest() != entry["sha256"]:
+            logger.warning(f"{path} is damaged or missing; the replay goes on without its steps.")
+            return {}
+        return column_codec.from_bytes(data)
+
+    def _read_manifest(self) -> dict[str, Any] | None:
+        path = self._path / "manifest.json"
+        try:
+            manifest = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            logger.warning(f"{path} is damaged; the replay starts empty.")
+            return None
+        require_known_format(manifest.get("format_version"), path)
+        saved = Layout.from_json(manifest["layout"])
+        if saved != self._layout:
+            changes = [
+                f"{name} {value}, not {getattr(self._layout, name)}"
+                for name, value in vars(saved).items()
+                if value != getattr(self._layout, name)
+            ]
+            raise SettingError(
+                f"The unrolls in {self._path} have {'; '.join(changes)}. Resume with the old "
+                "--agent.unroll-length, --agent.n-step and --agent.burn-in, or delete that folder "
+                "to start with an empty replay."
+            )
+        return manifest

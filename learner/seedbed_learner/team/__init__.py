@@ -1,0 +1,1 @@
+"""Several learners, one per device, that train as one."""

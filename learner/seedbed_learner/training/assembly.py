@@ -1,0 +1,61 @@
+"""Builds the feed that an agent asks for."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from seedbed_learner import machine
+from seedbed_learner.agents.interface import Agent, Queue, Rounds, UnrollReplay, WindowReplay
+from seedbed_learner.config import ReplayConfig
+from seedbed_learner.replay.handles import LocalShard, ShardHandle
+from seedbed_learner.replay.shard import Shard
+from seedbed_learner.replay.shard_service import opening
+from seedbed_learner.replay.sharded import ShardedReplay
+from seedbed_learner.replay.windows import Windows
+from seedbed_learner.training.feeds import Feed, QueueFeed, ReplayFeed, RoundFeed
+from seedbed_learner.unrolls import Layout
+from seedbed_protos import replay_pb2
+from seedbed_protos.channel import divide
+
+Connector = Callable[[replay_pb2.Request], ShardHandle]
+
+
+def layout_of(agent: Agent) -> Layout:
+    data, length = agent.data(agent.config), agent.config.unroll_length
+    if isinstance(data, WindowReplay):
+        return Layout(agent.spec, length, lookahead=data.n_step)
+    if isinstance(data, UnrollReplay):
+        return Layout(agent.spec, length, data.burn_in, data.lookahead, agent.state_size)
+    return Layout(agent.spec, length, state_size=agent.state_size)
+
+
+def make_feed(
+    agent: Agent,
+    config: ReplayConfig | None,
+    rng: np.random.Generator,
+    remote: Sequence[Connector] = (),
+) -> Feed:
+    """Remote shards, if there are any, take the place of the learner's own."""
+    data, layout = agent.data(agent.config), layout_of(agent)
+    if isinstance(data, Queue):
+        return QueueFeed(agent, layout, data.max_lag)
+    if isinstance(data, Rounds):
+        return RoundFeed(agent, layout)
+    assert config is not None
+    windows = (
+        Windows(agent.config.discount, data.reward_clip) if isinstance(data, WindowReplay) else None
+    )
+    shards: list[ShardHandle]
+    if remote:
+        max_bytes = config.max_bytes and config.max_bytes // len(remote)
+        shares = zip(remote, divide(config.capacity, len(remote)), strict=True)
+        shards = [
+            connect(opening(layout, windows, capacity, max_bytes)) for connect, capacity in shares
+        ]
+    else:
+        max_bytes = machine.replay_bytes(config.max_bytes) // config.shards
+        capacities = divide(config.capacity, config.shards)
+        shards = [
+            LocalShard(Shard(layout, windows, capacity, max_bytes)) for capacity in capacities
+        ]
+    return ReplayFeed(agent, layout, ShardedReplay(shards, config, rng), config.samples_per_step)

@@ -1,0 +1,69 @@
+"""Decides which thread trains, and when."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from seedbed_learner.telemetry.counters import Counters
+from seedbed_learner.training.trainer import Trainer
+
+_CHEAP_UPDATE_SECONDS = 0.015
+
+
+class Pacer:
+    """Runs a lone learner's trainer: in turn with serving at first, then beside it if that pays.
+
+    A small network's update is nearly all Python. Beside serving, each of its hundreds of torch
+    calls would hand the GIL over and back, which costs more than the two could ever overlap.
+    """
+
+    def __init__(self, trainer: Trainer, counters: Counters, *, beside: bool | None) -> None:
+        """`beside` fixes the choice; None leaves it to the cost of the updates."""
+        self._trainer, self._feed, self._counters = trainer, trainer.feed, counters
+        self._may_move = beside is None
+        self._turn_seconds: deque[float] = deque(maxlen=8)
+        self._has_own_thread = threading.Event()
+        if beside:
+            self._has_own_thread.set()
+        self._stopping = self._pays_debt = False
+
+    def take_turn(self) -> bool:
+        """Called by serving: make one update on its thread, if one is owed and they are cheap."""
+        if self._has_own_thread.is_set() or not (
+            self._feed.owes_update() and self._feed.can_draw()
+        ):
+            return False
+        self._counters.stages.enter("training")
+        started = time.thread_time()
+        self._update_if_owed(on_room=lambda: None)
+        self._turn_seconds.append(time.thread_time() - started)
+        # The first is always slow, and one slow one among quick ones is only noise.
+        is_costly = len(self._turn_seconds) > 1 and min(self._turn_seconds) > _CHEAP_UPDATE_SECONDS
+        if is_costly and self._may_move:
+            self._has_own_thread.set()
+        return True
+
+    def run(self, on_room: Callable[[], None]) -> None:
+        """The trainer's own thread, until `stop`. `on_room` is told when actions may flow."""
+        self._has_own_thread.wait()
+        while not self._stopping:
+            if not self._update_if_owed(on_room):
+                self._feed.work.wait()
+                self._feed.work.clear()
+        while self._pays_debt and self._update_if_owed(on_room):
+            pass
+
+    def stop(self, pay_debt: bool) -> None:
+        """Call it once serving has stopped."""
+        self._pays_debt, self._stopping = pay_debt, True
+        self._has_own_thread.set()
+        self._feed.work.set()
+
+    def _update_if_owed(self, on_room: Callable[[], None]) -> bool:
+        is_owed = self._feed.owes_update() and self._trainer.take_batch()
+        on_room()
+        if is_owed:
+            self._trainer.update(self._counters.steps)
+            on_room()
+        return is_owed

@@ -1,0 +1,113 @@
+"""Teams over Gloo."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+import seedbed
+from launching import is_gone, latest, summary, wait_for
+from seedbed.cli import main
+from seedbed.settings.presets import load_preset
+
+PORTS = ("--listen=127.0.0.1:0", "--metrics=127.0.0.1:0")
+
+
+@pytest.fixture
+def witnessed(tmp_path, monkeypatch):
+    """Gives each learner's log of its weights."""
+    monkeypatch.setenv("WITNESS_FOLDER", str(tmp_path))
+    return lambda: [path.read_text().splitlines() for path in tmp_path.glob("weights-*")]
+
+
+@pytest.mark.parametrize(
+    ("agent", "actors"),
+    [
+        ("VTrace", 3),
+        ("PPO", 1),
+        pytest.param("VTrace", 1, marks=pytest.mark.slow),
+        pytest.param("PPO", 3, marks=pytest.mark.slow),
+        pytest.param("DQN", 3, marks=pytest.mark.slow),
+    ],
+)
+def test_uneven_learners_keep_identical_weights_and_learn(witnessed, out, agent, actors):
+    settings = load_preset(agent.lower(), "cartpole")
+    settings["agent"]["name"] = f"instruments:Witnessed{agent}"
+    settings |= {"env": "CartPole-v1", "learners": 2, "actors": actors, "out": out}
+    run = seedbed.train(**settings)
+    first, second = witnessed()
+    assert first == second
+    assert len({line.split()[1] for line in first}) == run.summary["updates"] > 1
+    assert run.summary["eval_return"] >= 475
+    assert run.summary["actors"] == actors
+
+
+def test_a_team_keeps_the_ratio_and_its_replay_resumes_on_one_learner_and_back(out):
+    replay = {"min_size": 100, "samples_per_step": 2, "shards": 2}
+    run = seedbed.train(
+        {"name": "dqn", "batch_size": 32},
+        "CartPole-v1",
+        learners=2,
+        actors=3,
+        steps=6_000,
+        replay=replay,
+        out=out,
+    )
+    assert run.summary["samples"] == 32 * run.summary["updates"]
+    assert run.summary["samples"] / run.summary["steps"] == pytest.approx(2, rel=0.15)
+    assert run.summary["episodes"] == len((out / "episodes.csv").read_text().splitlines()) - 1
+    for learners in (1, 2):
+        before = summary(out)
+        assert (
+            main(["resume", str(out), f"--learners={learners}", f"--steps={before['steps'] + 600}"])
+            == 0
+        )
+        assert summary(out)["replay_size"] >= before["replay_size"] > 5_000
+        assert summary(out)["updates"] > before["updates"]
+
+
+def test_a_failure_on_another_learner_ends_the_run_with_its_cause(out, capfd):
+    assert (
+        main(["train", "instruments:Follower", "CartPole-v1", "--learners=2", f"--out={out}"]) == 1
+    )
+    assert (
+        "learner 1 failed: RuntimeError: a bug on the second GPU"
+        in capfd.readouterr().err.splitlines()[-1]
+    )
+
+
+@pytest.mark.slow
+def test_a_killed_learner_ends_the_run_and_leaves_no_process(start, out):
+    train = start("train", "dqn", "CartPole-v1", "--learners=2", "--steps=1e9", "--out", out)
+    wait_for(lambda: latest(out, "updates"))
+    children = train.children()
+    (follower,) = [child for child in children if "seedbed.team" in child.cmdline()]
+    follower.kill()
+    assert "lost another learner" in train.wait(1)
+    assert all(map(is_gone, children))
+
+
+def test_torchrun(start, out, free_address, witnessed):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_address.split(':')[1]}"]
+    words = (
+        "learner",
+        "instruments:WitnessedVTrace",
+        "CartPole-v1",
+        "--steps=1e9",
+        *PORTS,
+        "--out",
+        out,
+    )
+    team = start(*words, prefix=torchrun, variables={"GLOO_SOCKET_IFNAME": "lo"})
+    start("actor", "--learner", team.address(), "--actors=2", "--envs=8")
+    wait_for(lambda: latest(out, "updates") > 10 and latest(out, "actors") == 2)
+    follower = max(team.children(), key=lambda child: int(child.environ()["RANK"]))
+    listening = {each.laddr.port for each in follower.net_connections() if each.status == "LISTEN"}
+    assert any(each.laddr.port in listening for each in follower.net_connections() if each.raddr)
+    os.kill(follower.pid, signal.SIGINT)
+    team.wait()
+    first, second = witnessed()
+    assert first == second
+    assert (summary(out)["stop_reason"], summary(out)["updates"]) == ("signal", len(first))

@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from replay_bench import CONFIG, LAYOUT, ids_of, make_replay, shares, unrolls
+from seedbed_learner import column_codec
+from seedbed_learner.agents.interface import UnrollReplay
+from seedbed_learner.config import ReplayConfig
+from seedbed_learner.storage import replay_archive
+from seedbed_learner.storage.replay_archive import ReplayArchive
+from seedbed_protos.settings import SettingError
+from tape import Tape
+
+
+def restored(folder, capacities, config=CONFIG):
+    replay = make_replay(capacities, config)
+    for piece in ReplayArchive(folder, LAYOUT, replay.exponent).load():
+        replay.insert(piece)
+    return replay
+
+
+def contents(replay):
+    """The mass of each step, by id."""
+    items = replay.draw(20_000, 0)
+    masses = (
+        np.array([shard.status.mass for shard in replay.shards])[items["shard"]] * items["share"]
+    )
+    return dict(zip(ids_of(items).tolist(), masses.round(9).tolist(), strict=True))
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.integers(1, 3), st.integers(1, 3))
+def test_steps_and_priorities_come_back_on_any_number_of_shards(
+    tmp_path_factory, inserts, before, after
+):
+    folder, replay = tmp_path_factory.mktemp("run"), make_replay([60] * before)
+    archive, rng, first = (
+        ReplayArchive(folder, LAYOUT, replay.exponent),
+        np.random.default_rng(0),
+        0,
+    )
+    for number in inserts:
+        replay.insert(unrolls(first, number))
+        first += number
+        replay.set_priorities(replay.draw(30, 0), rng.uniform(0.5, 2, 30))
+        archive.save(replay.shards)
+        assert contents(restored(folder, [200] * after)) == contents(replay)
+
+
+def test_frames_states_and_extras_come_back(tmp_path):
+    config = ReplayConfig(capacity=10_000, min_size=1)
+    saved, loaded = (
+        Tape(UnrollReplay(2, 2), 0, stack=2, batch_size=16, replay=config) for _ in range(2)
+    )
+    saved.play(30)
+    ReplayArchive(tmp_path, saved.layout, 0.6).save(saved.feed.replay.shards)
+    for piece in ReplayArchive(tmp_path, saved.layout, 0.6).load():
+        loaded.feed.add(piece)
+    expected, found = saved.feed.draw(0).source, loaded.feed.draw(0).source
+    del expected["serial"], found["serial"]
+    np.testing.assert_equal(found, expected)
+
+
+def test_a_save_writes_only_what_is_new_and_drops_what_is_evicted(tmp_path):
+    replay = make_replay([400])
+    archive, history = ReplayArchive(tmp_path, LAYOUT, replay.exponent), []
+    for turn in range(30):
+        replay.insert(unrolls(10 * turn, 10))
+        archive.save(replay.shards)
+        history.append(set((tmp_path / "replay").glob("unrolls-*")))
+    (new,) = history[-1] - history[-2]
+    assert len(column_codec.from_bytes(new.read_bytes())["kind"]) == 10
+    assert len(history[-1]) == 10
+    assert len(list((tmp_path / "replay").glob("masses-*"))) == 1
+
+
+def test_an_interrupted_save_leaves_the_one_before(tmp_path, monkeypatch):
+    replay = make_replay([40])
+    archive = ReplayArchive(tmp_path, LAYOUT, replay.exponent)
+    replay.insert(unrolls(0, 10))
+    archive.save(replay.shards)
+    before = contents(replay)
+    replay.insert(unrolls(10, 10))
+    monkeypatch.setattr(replay_archive, "replace_text", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        archive.save(replay.shards)
+    assert contents(restored(tmp_path, [40])) == before
+
+
+def test_a_damaged_piece_costs_only_its_own_steps(tmp_path, caplog):
+    replay = make_replay([400])
+    archive = ReplayArchive(tmp_path, LAYOUT, replay.exponent)
+    replay.insert(unrolls(0, 3))
+    archive.save(replay.shards)
+    (piece,) = (tmp_path / "replay").glob("unrolls-*")
+    replay.insert(unrolls(3, 2))
+    archive.save(replay.shards)
+    piece.write_bytes(piece.read_bytes()[:-1] + b"\xff")
+    assert sorted(contents(restored(tmp_path, [400]))) == list(range(12, 20))
+    assert f"{piece} is damaged" in caplog.text
+
+
+def test_a_new_exponent_applies_to_saved_priorities(tmp_path):
+    replay = make_replay([8])
+    replay.insert(unrolls(0, 2), np.array([1.0, 3.0]))
+    ReplayArchive(tmp_path, LAYOUT, replay.exponent).save(replay.shards)
+    linear = restored(tmp_path, [8], replace(CONFIG, priority_exponent=1))
+    np.testing.assert_allclose(shares(linear, draws=2), [1 / 16] * 4 + [3 / 16] * 4)
+
+
+def test_another_layout_is_refused_with_the_way_out(tmp_path):
+    ReplayArchive(tmp_path, LAYOUT, 1).save([])
+    with pytest.raises(SettingError, match=r"lookahead 1, not 3.*delete that folder"):
+        ReplayArchive(tmp_path, replace(LAYOUT, lookahead=3), 1)
