@@ -33,4 +33,5 @@ def out(tmp_path):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("SEEDBED_TOKEN", raising=False)
+    for name in ("TOKEN", "TLS_CERT", "TLS_KEY", "TLS_CA"):
+        monkeypatch.delenv(f"SEEDBED_{name}", raising=False)
