@@ -3,7 +3,7 @@ ARGS ?=
 BIN := .venv/bin
 INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test test-slow lint bench learn protos
+.PHONY: train test test-slow chaos soak lint bench learn protos
 
 train: .venv/installed
 	$(BIN)/seedbed train $(or $(ARGS),dqn CartPole-v1)
@@ -14,6 +14,12 @@ test: .venv/installed-dev
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow $(ARGS)
 
+chaos: .venv/installed-dev
+	$(BIN)/pytest -m chaos --capture=no $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,7 +28,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev .peers/sb3/installed
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
-learn: .venv/installed-dev
+learn: .venv/installed-learn
 	$(BIN)/python benchmarks/learn.py $(ARGS)
 
 # With the oldest toolchain that we support: generated code refuses an older runtime than its own.
@@ -44,6 +50,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
 	touch .venv/installed $@
+
+.venv/installed-learn: .venv/installed-dev
+	$(BIN)/python $(INSTALL) --editable '.[learn]'
+	touch $@
 
 .peers/%/installed: benchmarks/requirements-%.txt
 	$(PYTHON) -m venv .peers/$*

@@ -1,6 +1,5 @@
 """Replays of numbered steps."""
 
-
 import numpy as np
 
 from seedbed_learner.config import ReplayConfig

@@ -131,3 +131,8 @@ class Troubled(gymnasium.Wrapper):
                 time.sleep(random.SystemRandom().random() * 0.02)
             time.sleep({"slow": 0.02, "hang": 3_600}.get(self.trouble, 0))
         return observation, reward, *rest
+
+
+def cartpole_of_this_host():
+    """Stands for a module that is at another version on one machine."""
+    return gymnasium.make("Acrobot-v1" if os.environ.get("CARTPOLE_IS_ACROBOT") else "CartPole-v1")

@@ -1,0 +1,54 @@
+"""Seedbed's commands as processes, for the benchmarks that watch a live learner."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+
+@contextmanager
+def running(*words: object, log: Path) -> Iterator[psutil.Popen]:
+    with log.open("a") as file:
+        command = [sys.executable, "-m", "seedbed", *map(str, words)]
+        process = psutil.Popen(
+            command, cwd=Path(__file__).parent, stdout=file, stderr=subprocess.STDOUT
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            process.kill()
+        process.wait()
+
+
+@contextmanager
+def learner(*words: object, folder: Path) -> Iterator[tuple[psutil.Popen, str]]:
+    """Its process and its address. The run is in folder/run."""
+    log, ports = folder / "learner.log", ("--listen=127.0.0.1:0", "--metrics=127.0.0.1:0")
+    with running("learner", *words, *ports, f"--out={folder / 'run'}", log=log) as process:
+        while not (found := re.search(r"Listening for actors on (\S+)\n", log.read_text())):
+            require_alive(process, folder)
+            time.sleep(0.1)
+        yield process, found[1]
+
+
+def require_alive(process: psutil.Popen, folder: Path) -> None:
+    if process.poll() is not None:
+        sys.exit(f"The learner has stopped:\n{(folder / 'learner.log').read_text()}")
+
+
+def measure(process: psutil.Popen, folder: Path) -> dict:
+    """The learner's next progress line, with its memory and its CPU time at that moment."""
+    path = folder / "run" / "progress.jsonl"
+    size = path.stat().st_size if path.exists() else 0
+    while not (path.exists() and path.stat().st_size > size):
+        require_alive(process, folder)
+        time.sleep(0.02)
+    usage = {"memory": process.memory_info().rss, "cpu": sum(process.cpu_times()[:2])}
+    return json.loads(path.read_text().splitlines()[-1]) | usage

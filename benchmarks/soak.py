@@ -1,0 +1,66 @@
+"""Trains Pong while actors come and are killed, and compares the end with the first full replay."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import processes
+
+CAPACITY = 10_000
+VISIT_SECONDS = 10  # a second actor is there for this long, and then away for as long
+WINDOW_VISITS = 6
+TOLERANCE = 0.1
+LEARNER = (
+    *("dqn", "ALE/Pong-v5", "--agent.torso=data-efficient", "--agent.hidden=64"),
+    *(f"--replay.capacity={CAPACITY}", "--replay.min-size=1000", "--replay.samples-per-step=0.25"),
+    *("--checkpoint-seconds=60", "--eval.episodes=0", "--steps=1e12"),
+)
+
+
+def soak(minutes: float, folder: Path) -> list[dict]:
+    """A measurement after each visit, from when the replay is first full."""
+    log = folder / "actors.log"
+    with processes.learner(*LEARNER, folder=folder) as (learner, address):
+        actor = ("actor", f"--learner={address}", "--envs=8")
+        with processes.running(*actor, log=log):
+            lines: list[dict] = []
+            while not lines or lines[-1]["seconds"] < lines[0]["seconds"] + 60 * minutes:
+                with processes.running(*actor, log=log):
+                    time.sleep(VISIT_SECONDS)
+                time.sleep(VISIT_SECONDS)
+                if (line := processes.measure(learner, folder))["steps"] > CAPACITY:
+                    lines.append(line)
+                    print(
+                        f"{line['seconds']:.0f} s: {line['steps']:,} steps, {line['memory'] / 1e6:.0f} MB",
+                        file=sys.stderr,
+                    )
+            return lines
+
+
+def figures(window: list[dict]) -> dict[str, float]:
+    first, last = window[0], window[-1]
+    return {
+        "memory, MB": statistics.median(line["memory"] for line in window) / 1e6,
+        "frames/s": (last["frames"] - first["frames"]) / (last["seconds"] - first["seconds"]),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30)
+    with tempfile.TemporaryDirectory() as folder:
+        lines = soak(parser.parse_args().minutes, Path(folder))
+    print(f"{len(lines)} actors killed; the replay wrapped {lines[-1]['steps'] // CAPACITY} times")
+    early, late = figures(lines[: WINDOW_VISITS + 1]), figures(lines[-WINDOW_VISITS - 1 :])
+    for name in early:
+        print(
+            f"{name}: {early[name]:,.0f} at first, {late[name]:,.0f} at the end ({late[name] / early[name] - 1:+.1%})"
+        )
+    sys.exit(any(abs(late[name] / early[name] - 1) > TOLERANCE for name in early))
+
+
+if __name__ == "__main__":
+    main()
