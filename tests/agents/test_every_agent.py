@@ -32,6 +32,8 @@ VARIANTS = {
     **{name: (name, MIXED, {}) for name in AGENTS},
     "btr-impala": ("btr", MINATAR, {"torso": "impala", "torso_width": 1, "target_interval": 3}),
     "dqn-soft": ("dqn", VECTOR, {"target_interval": 3, "target_rate": 0.5}),
+    "dqn-normalised": ("dqn", MIXED, {"normalise_observations": True, "target_interval": 3}),
+    "r2d2-normalised": ("r2d2", MIXED, {"normalise_observations": True, "target_interval": 3}),
     "r2d2-plain": ("r2d2", MASKED, {"burn_in": 0, "double_q": False, "target_interval": 3}),
     "vtrace-multi-lstm": ("vtrace", MULTI, {"lstm_size": 8}),
     "vtrace-continuous": ("vtrace", BOX, {}),
@@ -68,6 +70,23 @@ def test_network_state_alone_restores_the_greedy_policy(make_agent):
     inputs = random_inputs(agent.spec, 32)
     decisions = (vars(act(each, inputs, greedy=True)) for each in (agent, restored))
     assert_close(*decisions, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["dqn", "rainbow", "btr", "r2d2"])
+def test_a_normalising_q_agent_ignores_the_units_of_its_observations(name):
+    batch = batch_for(build(name), size=32)
+    losses = []
+    for scale, shift in ((1.0, 0.0), (300.0, -2_000.0)):
+        moved = combine(torch.clone, batch)
+        parts = vars(getattr(moved, "inputs", moved))
+        for key in parts.keys() & {"observation", "next_observation"}:
+            parts[key]["x"].mul_(scale).add_(shift)
+        torch.manual_seed(0)
+        agent = build(name, normalise_observations=True, learning_rate=0, target_interval=1)
+        agent.update(moved, 0)  # the online network gets its statistics
+        agent.update(moved, 0)  # and then the target
+        losses.append(agent.update(moved, 0).metrics["loss"])
+    assert_close(*losses, rtol=1e-4, atol=0)
 
 
 def test_acting_reads_only_its_copy_and_changes_nothing(make_agent):

@@ -43,6 +43,7 @@ class QConfig(BuiltInConfig):
     n_step: int = setting(3, "Rewards that a target sums before it bootstraps.", at_least=1)
     double_q: bool = setting(True, "The online network picks the action that the target values.")
     dueling: bool = setting(True, "Separate streams for the state's value and the advantages.")
+    normalise_observations: bool = setting(False, "Standardise vectors by running statistics.")
     target_interval: int = setting(100, "Updates between moves of the target network.", at_least=1)
     target_rate: float = setting(
         1.0,

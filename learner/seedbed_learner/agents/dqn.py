@@ -73,7 +73,12 @@ class DQN(Agent):
 
     def __init__(self, config: DQNConfig, spec: EnvSpec, device: torch.device) -> None:
         super().__init__(config, spec, device)
-        encoder = Encoder(spec.stacked_fields, config.torso_options(), config.hidden[:-1])
+        encoder = Encoder(
+            spec.stacked_fields,
+            config.torso_options(),
+            config.hidden[:-1],
+            normalise=config.normalise_observations,
+        )
         self.network = self.build_network(encoder).to(device)
         self.target: Target[Any] = Target(self.network, config.target_interval, config.target_rate)
         self.optimiser = Adam(
@@ -108,6 +113,8 @@ class DQN(Agent):
         }
         if diagnosis:
             metrics.update(diagnosis.finish())
+        if (normaliser := self.network.encoder.normaliser) is not None:
+            normaliser.observe(batch.observation)
         return Update(metrics, priorities.detach())
 
     def losses(self, batch: Transitions) -> Losses:

@@ -62,7 +62,12 @@ class R2D2(Agent):
 
     def __init__(self, config: R2D2Config, spec: EnvSpec, device: torch.device) -> None:
         super().__init__(config, spec, device)
-        encoder = Encoder(spec.stacked_fields, TorsoOptions(config.torso), config.hidden)
+        encoder = Encoder(
+            spec.stacked_fields,
+            TorsoOptions(config.torso),
+            config.hidden,
+            normalise=config.normalise_observations,
+        )
         memory = Memory(encoder.width, config.lstm_size, spec.actions, config.reward_clip)
         tower = Tower(encoder, memory)
         self.network = RecurrentQNetwork(tower, spec.actions.size, config.dueling).to(device)
@@ -108,6 +113,8 @@ class R2D2(Agent):
         }
         if diagnosis:
             metrics.update(diagnosis.finish())
+        if (normaliser := self.network.tower.encoder.normaliser) is not None:
+            normaliser.observe(select(batch.inputs, slice(-1)).observation, batch.valid)
         return Update(metrics, self._priorities(batch, errors))
 
     def replay(self, batch: Sequences) -> tuple[Tensor, Tensor, Tensor]:

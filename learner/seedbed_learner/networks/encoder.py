@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from seedbed_learner.networks.normalisers import ObservationNormaliser
 from seedbed_learner.networks.torsos import TorsoOptions, build_torso, initialise_orthogonally
 from seedbed_protos.spec import Field
 
@@ -17,8 +18,10 @@ class Encoder(nn.Module):
         options: TorsoOptions,
         hidden: Sequence[int],
         activation: str = "relu",
+        normalise: bool = False,
     ) -> None:
         super().__init__()
+        self.normaliser = ObservationNormaliser(fields) if normalise else None
         torso = build_torso(fields, options)
         dense = nn.Sequential()
         self.width = torso.width
@@ -34,4 +37,6 @@ class Encoder(nn.Module):
             self.description += f" -> dense {', '.join(map(str, hidden))} ({activation})"
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        if self.normaliser is not None:
+            observation = self.normaliser.forward(observation)
         return self.layers.forward(observation)

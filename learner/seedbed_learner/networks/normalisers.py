@@ -58,10 +58,12 @@ class ObservationNormaliser(nn.Module):
             normalised[name] = standard.clamp_(-_OBSERVATION_LIMIT, _OBSERVATION_LIMIT)
         return normalised
 
-    def observe(self, observation: dict[str, Tensor], counted: Tensor) -> None:
-        """Add the rows where `counted`, which has the observation's leading axes, is True."""
+    def observe(self, observation: dict[str, Tensor], counted: Tensor | None = None) -> None:
+        """Add all rows [B], or those where `counted`, with the same leading axes, is True."""
         for name, moments in self._by_name():
-            moments.observe(observation[name][counted].float())
+            rows = observation[name] if counted is None else observation[name][counted]
+            if len(rows):
+                moments.observe(rows.float())
 
     def _by_name(self) -> list[tuple[str, RunningMoments]]:
         return list(zip(self.names, cast(Sequence[RunningMoments], self.moments), strict=True))
