@@ -112,6 +112,10 @@ def _decompress(field: Field, runs: Iterable[bytes], size: int) -> bytearray:
 
 
 def _unpack_checked(field: Field, frames: list[bytes]) -> np.ndarray:
+    # Exactly one block each: a longer one could swallow its marker, and more could pad the replay.
+    stated = b"".join([frame[:4] for frame in frames])
+    if stated != (np.fromiter(map(len, frames), np.int64) - 4).astype("<u4").tobytes():
+        raise ProtocolError(f"{field.name} has a frame that is not as long as it claims")
     width = field.nbytes + len(_MARKER)
     data = _decompress(field, [_MARKER_BLOCK.join(frames), _MARKER_BLOCK], len(frames) * width)
     marked = np.frombuffer(data, np.uint8).reshape(len(frames), width)

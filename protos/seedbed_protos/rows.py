@@ -1,5 +1,6 @@
 """Rows, the unit that actors send, and their way on and off the wire."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,10 +8,16 @@ import numpy as np
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos import codec
 from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_MESSAGE_BYTES, ProtocolError
-from seedbed_protos.spec import EnvSpec
+from seedbed_protos.spec import MAX_NAME_CHARACTERS, EnvSpec
 
 # The kinds of row. From TERMINAL on, a row ends its episode and its action is ignored.
 FIRST, MID, TERMINAL, TRUNCATED = range(4)
+
+MAX_INFO_KEYS = 256
+# Networks compute in float32, where anything larger is an infinity.
+MAX_VALUE = float(np.finfo(np.float32).max)
+# The most that a uint32 count of such rewards adds up to. Means and variances of it stay finite.
+_MAX_RETURN = MAX_VALUE * 2**32
 
 
 @dataclass
@@ -65,8 +72,10 @@ def encode_rows(spec: EnvSpec, rows: Rows) -> pb.Rows:
         message.episodes.envs = _bytes(episodes.envs, "uint32")
         message.episodes.returns = _bytes(episodes.returns, "float64")
         message.episodes.lengths = _bytes(episodes.lengths, "uint32")
-        for name, values in episodes.info.items():
-            message.episodes.info[name] = _bytes(values, "float64")
+        # An info is only logged, so an outsize one is no reason to have the stream refused.
+        names = [name for name in episodes.info if len(name) <= MAX_NAME_CHARACTERS]
+        for name in names[:MAX_INFO_KEYS]:
+            message.episodes.info[name] = _bytes(episodes.info[name], "float64")
     return message
 
 
@@ -87,6 +96,8 @@ class RowDecoder:
         if lanes > MAX_LANES_PER_STREAM:
             raise ProtocolError(f"a group has {lanes} lanes; the limit is {MAX_LANES_PER_STREAM}")
         size = lanes * sum(part.nbytes for part in spec.fields)
+        # Masks and actions are per row too, and a bool mask unpacks to eight times its size.
+        size += lanes * (spec.masked * spec.actions.size + 4 * math.prod(spec.actions.shape))
         if size > MAX_MESSAGE_BYTES:
             raise ProtocolError(
                 f"a step of {envs} environments takes {size} bytes and the limit is "
@@ -132,15 +143,29 @@ class RowDecoder:
         envs = codec.from_bytes("episode envs", message.envs, "uint32", shape)
         if envs.max() >= self._envs:
             raise ProtocolError(f"an episode names environment {envs.max()} of {self._envs}")
+        if (envs[1:] <= envs[:-1]).any():
+            raise ProtocolError("the environments of a message's episodes must rise")
+        returns = codec.from_bytes("returns", message.returns, "float64", shape)
         return Episodes(
             envs,
-            _finite("returns", codec.from_bytes("returns", message.returns, "float64", shape)),
+            _finite("returns", returns, _MAX_RETURN),
             codec.from_bytes("lengths", message.lengths, "uint32", shape),
-            {
-                name: codec.from_bytes(f"info {name!r}", data, "float64", shape)
-                for name, data in message.info.items()
-            },
+            _decode_info(message, shape),
         )
+
+
+def _decode_info(message: pb.Episodes, shape: tuple[int]) -> dict[str, np.ndarray]:
+    if len(message.info) > MAX_INFO_KEYS:
+        raise ProtocolError(f"an info has {len(message.info)} keys; the limit is {MAX_INFO_KEYS}")
+    info = {}
+    # A map comes in a different order in each process, and the columns of a log should not.
+    for name in sorted(message.info):
+        if len(name) > MAX_NAME_CHARACTERS:
+            raise ProtocolError(f"an info's key is longer than {MAX_NAME_CHARACTERS} characters")
+        info[name] = codec.from_bytes(f"info {name!r}", message.info[name], "float64", shape)
+        if np.isinf(info[name]).any():
+            raise ProtocolError(f"info {name!r} holds an infinity")
+    return info
 
 
 def legal_choices(spec: EnvSpec, mask: np.ndarray) -> np.ndarray:
@@ -157,7 +182,9 @@ def _bytes(values: np.ndarray, dtype: str) -> bytes:
     return np.asarray(values, dtype).tobytes()
 
 
-def _finite(name: str, values: np.ndarray) -> np.ndarray:
+def _finite(name: str, values: np.ndarray, limit: float = MAX_VALUE) -> np.ndarray:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ProtocolError(f"{name} holds a NaN or an infinity")
+    if values.dtype == np.float64 and np.abs(values).max() > limit:
+        raise ProtocolError(f"{name} holds a value beyond {limit:.2g}")
     return values

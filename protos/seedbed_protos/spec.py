@@ -8,9 +8,17 @@ import numpy as np
 from google.protobuf import json_format
 
 from seedbed_protos import actor_pb2 as pb
-from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_MESSAGE_BYTES, MAX_STACK, ProtocolError
+from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_STACK, ProtocolError
 
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+# The first handshake sizes the network, so these keep a peer from asking for an absurd one.
+MAX_FIELDS = 1_024
+MAX_NAME_CHARACTERS = 256
+MAX_ACTION_SIZE = 1 << 17
+MAX_VECTOR_INPUTS = 1 << 20  # after stacking, with categories one-hot
+MAX_STACKED_BYTES = 64 << 20
+MAX_ACTION_REPEAT = 10_000
+MAX_NATIVE_CHARACTERS = 16 << 20
 # An LZ4 block holds at most 4 MiB, and noise grows a little when it is compressed.
 _MAX_COMPRESSED_FRAME_BYTES = 4_000_000
 _MIN_COMPRESSED_FRAME_BYTES = 512
@@ -108,6 +116,11 @@ class EnvSpec:
 
     @classmethod
     def from_proto(cls, spaces: pb.Spaces) -> "EnvSpec":
+        _require_within("the number of fields", len(spaces.fields), MAX_FIELDS)
+        _require_within("the length of native_json", len(spaces.native_json), MAX_NATIVE_CHARACTERS)
+        size = sum(spaces.actions.choices) + len(spaces.actions.low)
+        _require_within("the number of action choices or components", size, MAX_ACTION_SIZE)
+        _require_within("the action repeat", spaces.action_repeat, MAX_ACTION_REPEAT)
         fields = tuple(_field_from_proto(field) for field in spaces.fields)
         if not fields or len({field.name for field in fields}) != len(fields):
             raise ProtocolError("an observation needs one or more fields with distinct names")
@@ -117,12 +130,20 @@ class EnvSpec:
             raise ProtocolError(f"actions need either choices or pairs of bounds: {actions}")
         if not all(low <= high for low, high in zip(sent.low, sent.high, strict=True)):
             raise ProtocolError(f"each low bound must be at most its high bound: {actions}")
+        if math.inf in sent.low or -math.inf in sent.high:
+            raise ProtocolError(f"no finite action lies within the bounds of {actions}")
         if 0 in actions.choices or (spaces.masked and not actions.choices):
             raise ProtocolError(f"no action could be chosen or masked in {actions}")
-        if not 1 <= spaces.seats <= MAX_LANES_PER_STREAM or not spaces.action_repeat:
-            raise ProtocolError(f"{spaces.seats} seats, action repeat {spaces.action_repeat}")
-        if not 1 <= spaces.stack <= MAX_STACK:
-            raise ProtocolError(f"the stack depth is {spaces.stack}; the limit is {MAX_STACK}")
+        if not (spaces.seats and spaces.action_repeat and spaces.stack):
+            raise ProtocolError("the seats, the action repeat and the stack must each be 1 or more")
+        _require_within("the number of seats", spaces.seats, MAX_LANES_PER_STREAM)
+        _require_within("the stack depth", spaces.stack, MAX_STACK)
+        stacked = spaces.stack * sum(field.nbytes for field in fields)
+        _require_within("a stacked observation's size in bytes", stacked, MAX_STACKED_BYTES)
+        inputs = sum(sum(one.categories) or one.shape[0] for one in fields if not one.is_image)
+        _require_within(
+            "the number of inputs besides images", spaces.stack * inputs, MAX_VECTOR_INPUTS
+        )
         layout = (spaces.masked, spaces.seats, spaces.action_repeat, spaces.stack)
         return cls(fields, actions, *layout, spaces.native_json)
 
@@ -141,12 +162,18 @@ class EnvSpec:
         )
 
 
+def _require_within(what: str, value: int, limit: int) -> None:
+    if value > limit:
+        raise ProtocolError(f"{what} is {value}; the limit is {limit}")
+
+
 def _field_from_proto(sent: pb.Field) -> Field:
+    _require_within("the length of a field's name", len(sent.name), MAX_NAME_CHARACTERS)
     field = Field(sent.name, sent.dtype, tuple(sent.shape), tuple(sent.categories))
     if field.dtype not in DTYPES:
         raise ProtocolError(f"{field} needs one of the types {', '.join(DTYPES)}")
-    if len(field.shape) not in (1, 3) or not 0 < field.nbytes <= MAX_MESSAGE_BYTES:
-        raise ProtocolError(f"{field} needs 1 or 3 axes and 1 to {MAX_MESSAGE_BYTES} bytes")
+    if len(field.shape) not in (1, 3) or 0 in field.shape:
+        raise ProtocolError(f"{field} needs 1 or 3 axes, none of them empty")
     if field.categories and (field.shape != (len(field.categories),) or "int" not in field.dtype):
         raise ProtocolError(f"{field} needs integers, and one count of categories per element")
     if 0 in field.categories:

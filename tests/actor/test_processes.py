@@ -144,6 +144,7 @@ def test_the_probe_finds_a_module_in_the_working_folder(tmp_path, monkeypatch):
     [
         ("CartPol-v1", SettingError, "Did you mean CartPole-v1"),
         ("no_such_module:make", NotInstalledError, "no_such_module"),
+        ("actor_envs:too_many_actions", SettingError, "is 1000000; the limit is 131072"),
         ("actor_envs:broken", ActorError, "OSError: no licence server"),
         ("actor_envs:segfault", ActorError, "SIGSEGV"),
     ],

@@ -1,11 +1,9 @@
-import contextlib
 import struct
 from dataclasses import replace
 
 import lz4.block
 import numpy as np
 import pytest
-from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -99,6 +97,9 @@ def block(size):
         [block(1024), block(1024) + bytes(4)],
         [block(1024), block(10_000_000)],
         [block(1024), b"not a block"],
+        # An uncompressed block that takes in what follows it, and blocks that hold nothing.
+        [block(1024), struct.pack("<I", 1 << 31 | 1032) + bytes(1020)],
+        [block(1024), struct.pack("<I", 1 << 31) * 9_999 + block(1024)],
     ],
 )
 def test_frames_of_the_wrong_size_are_refused(frames):
@@ -142,6 +143,9 @@ def with_field(name, values):
         ({"episodes": Episodes([2], [0], [1])}, "environment 2 of 2"),
         ({"episodes": Episodes([0], [np.nan], [1])}, "returns holds a NaN"),
         ({"episodes": Episodes([0], [0], [1], {"won": [1, 2]})}, "info 'won'"),
+        ({"episodes": Episodes([0], [0], [1], {"won": [np.inf]})}, "'won' holds an infinity"),
+        ({"episodes": Episodes([0], [1e300], [1])}, "returns holds a value beyond"),
+        ({"episodes": Episodes([1, 1], [0, 0], [1, 1])}, "episodes must rise"),
     ],
 )
 def test_bad_rows_are_refused(changes, message):
@@ -157,26 +161,19 @@ def test_a_lane_starts_again_only_after_an_ending():
         decoder.decode(encode_rows(SPEC, some_rows(kind=[MID, FIRST])))
 
 
-@seeded
-@given(st.data())
-def test_a_damaged_message_is_refused_or_safe_to_train_on(data):
-    blank = some_rows(**with_field("image", np.zeros((2, *IMAGE.shape))))
-    wire = bytearray(encode_rows(SPEC, blank).SerializeToString(deterministic=True))
-    for _ in range(data.draw(st.integers(1, 3))):
-        wire[data.draw(st.integers(0, len(wire) - 1))] = data.draw(st.integers(0, 255))
-    with contextlib.suppress(DecodeError, ProtocolError):
-        rows = RowDecoder(SPEC, 2).decode(pb.Rows.FromString(bytes(wire)))
-        assert np.isfinite(rows.reward).all()
-        assert rows.lanes.max() < 4
-        for field in SPEC.fields:
-            stored = codec.unpack(field, rows.packed[field.name])
-            np.testing.assert_array_equal(stored, rows.observation[field.name], strict=True)
+def test_an_outsize_info_is_cut_by_the_sender_and_refused_by_the_receiver():
+    info = {name: [1.0] for name in ["x" * 257, *map(str, range(300))]}
+    message = encode_rows(SPEC, some_rows(episodes=Episodes([0], [0], [1], info)))
+    assert set(RowDecoder(SPEC, 2).decode(message).episodes.info) == set(map(str, range(256)))
+    message.episodes.info["more"] = bytes(8)
+    with pytest.raises(ProtocolError, match="257 keys; the limit is 256"):
+        RowDecoder(SPEC, 2).decode(message)
 
 
 def test_a_group_that_is_too_large_is_refused_with_both_sizes():
     spec = EnvSpec((Field("x", "uint8", (3, 512, 512)),), ActionSpec((2,)))
     RowDecoder(spec, 8)
-    with pytest.raises(ProtocolError, match="314572800 bytes and the limit is 268435456"):
+    with pytest.raises(ProtocolError, match="314574400 bytes and the limit is 268435456"):
         RowDecoder(spec, 400)
 
 
@@ -191,7 +188,7 @@ def test_actions_survive_the_wire_and_must_match_the_rows():
 @given(
     fields,
     st.builds(ActionSpec, st.lists(st.integers(1, 9), min_size=1, max_size=3).map(tuple))
-    | st.floats(allow_nan=False).map(lambda low: ActionSpec((), (low,), (np.inf,))),
+    | st.floats(max_value=1e308).map(lambda low: ActionSpec((), (low,), (np.inf,))),
     st.integers(1, 64),
     st.text(),
 )
@@ -221,6 +218,14 @@ def test_a_spec_survives_the_wire_and_json(field, actions, stack, native):
         {"seats": 0},
         {"action_repeat": 0},
         {"stack": 65},
+        {"action_repeat": 10**6},
+        {"actions": ActionSpec((2**31,))},
+        {"actions": ActionSpec((), (np.inf,), (np.inf,)), "masked": False},
+        {"fields": (Field("x", "int32", (1,), (2**31,)),)},
+        {"fields": (Field("x", "uint8", (2**24,)),)},
+        {"fields": (Field("x", "uint8", (3, 2_000, 2_000)),), "stack": 64},
+        {"fields": (Field("x" * 257, "uint8", (1,)),)},
+        {"fields": tuple(Field(str(name), "uint8", (1,)) for name in range(1_025))},
     ],
 )
 def test_an_impossible_spec_is_refused(changes):

@@ -171,11 +171,34 @@ class Gambler(gymnasium.Env):
         return np.array([self.layout, random.random(), np.random.normal()]), 0.0, False, False, {}
 
 
+class Static(gymnasium.Env):
+    """Large frames of noise, which do not compress."""
+
+    observation_space = spaces.Box(0, 255, (512, 512, 3), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._frame(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self._frame(), 0.0, self.time == 4, False, {}
+
+    def _frame(self):
+        return self.np_random.integers(0, 256, (512, 512, 3), np.uint8)
+
+
 def segfault():
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     ctypes.string_at(0)
+
+
+def too_many_actions():
+    return Sampler(spaces.Discrete(2), spaces.Discrete(10**6), [], [])
 
 
 def broken():

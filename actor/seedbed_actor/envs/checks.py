@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from seedbed_actor.envs.leaves import require_rows, stack_rows
-from seedbed_protos.rows import TERMINAL
+from seedbed_protos.rows import MAX_VALUE, TERMINAL
 from seedbed_protos.spec import ActionSpec
-
-_MAX_REWARD = float(np.finfo(np.float32).max)
 
 
 class EnvError(RuntimeError):
@@ -23,7 +21,7 @@ class EnvError(RuntimeError):
 def checked_rewards(rewards: Any) -> np.ndarray:
     """N rewards as float64 [N]."""
     values = stack_rows("the reward", rewards, ()).astype(np.float64)
-    require_rows(np.abs(values) <= _MAX_REWARD, "the reward is a NaN or an infinity")
+    require_rows(np.abs(values) <= MAX_VALUE, "the reward is a NaN or an infinity")
     return values
 
 

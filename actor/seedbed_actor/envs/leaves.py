@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from seedbed_actor.envs.images import resize, to_channels_first
+from seedbed_protos.rows import MAX_VALUE
 from seedbed_protos.spec import Field
 
 WORD_BITS = 256
@@ -136,6 +137,11 @@ class ActionLeaf:
 
 
 def _cast(field: Field, values: np.ndarray) -> np.ndarray:
+    if field.dtype == "float64" and values.dtype == np.float64:
+        # The learner would refuse it, and a refusal is not retried.
+        require_rows(
+            np.abs(values) <= MAX_VALUE, f"{field.name} holds a value too large for float32"
+        )
     if values.dtype == field.dtype or "float" not in field.dtype:
         return values.astype(field.dtype, copy=False)
     with np.errstate(over="ignore"):
