@@ -93,7 +93,7 @@ def test_with_the_default_limits_one_that_always_fails_ends_within_a_minute(alwa
     assert cause in final_error(flaky(always=always))[0]
 
 
-@pytest.mark.parametrize("fault", ["hang", "deaf"])
+@pytest.mark.parametrize("fault", ["hang", pytest.param("deaf", marks=slow)])
 def test_a_hang_that_holds_the_gil_is_ended(fault, capfd):
     error, _ = final_error(flaky(1, always=(fault, "step")), restart=False)
     assert error == (
@@ -147,6 +147,7 @@ def test_a_burst_of_kills_and_a_freeze_are_survived_and_told(monkeypatch):
         assert sign in told
 
 
+@slow
 def test_rare_faults_do_not_add_up_and_leak_nothing(tmp_path, caplog):
     me, files = psutil.Process(), []
     with forever(flaky(orders=str(tmp_path / "order"))) as learner, pool_at(learner) as pool:
