@@ -34,7 +34,7 @@ def soak(minutes: float, folder: Path) -> list[dict]:
                 if (line := processes.measure(learner, folder))["steps"] > CAPACITY:
                     lines.append(line)
                     print(
-                        f"{line['seconds']:.0f} s: {line['steps']:,} steps, {line['memory'] / 1e6:.0f} MB",
+                        {key: line[key] for key in ("seconds", "steps", "memory", "cpu")},
                         file=sys.stderr,
                     )
             return lines
@@ -56,9 +56,8 @@ def main() -> None:
     print(f"{len(lines)} actors killed; the replay wrapped {lines[-1]['steps'] // CAPACITY} times")
     early, late = figures(lines[: WINDOW_VISITS + 1]), figures(lines[-WINDOW_VISITS - 1 :])
     for name in early:
-        print(
-            f"{name}: {early[name]:,.0f} at first, {late[name]:,.0f} at the end ({late[name] / early[name] - 1:+.1%})"
-        )
+        change = late[name] / early[name] - 1
+        print(f"{name}: {early[name]:,.0f} at first, {late[name]:,.0f} at the end ({change:+.1%})")
     sys.exit(any(abs(late[name] / early[name] - 1) > TOLERANCE for name in early))
 
 

@@ -38,6 +38,8 @@ class Idle(seedbed.Agent):
 
     def update(self, batch, steps):
         self._suffer("update")
+        if self.config.trouble == "nan weights":
+            self.network.bias.data.fill_(float("nan"))
         return seedbed.Update({"loss": float("nan") if self.config.trouble == "nan" else 0.0})
 
     def _suffer(self, place):

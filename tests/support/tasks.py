@@ -136,3 +136,29 @@ class Troubled(gymnasium.Wrapper):
 def cartpole_of_this_host():
     """Stands for a module that is at another version on one machine."""
     return gymnasium.make("Acrobot-v1" if os.environ.get("CARTPOLE_IS_ACROBOT") else "CartPole-v1")
+
+
+class Corners(gymnasium.Env):
+    """One step: is the bright patch at the top left or the bottom right?"""
+
+    action_space = Discrete(2)
+
+    def __init__(self, shape):
+        self.observation_space = Box(0, 255, tuple(shape), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.corner = int(self.np_random.integers(2))
+        shape = self.observation_space.shape
+        side = shape[1]
+        image = np.zeros((side, side, 3), np.uint8)
+        image[: side // 2, : side // 2, 0] = 255
+        image = image[::-1, ::-1] if self.corner else image
+        self.image = (image.transpose(2, 0, 1) if shape[0] == 3 else image).copy()
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == self.corner), True, False, {ODD_KEY: 1.0}
+
+
+ODD_KEY = '=cmd|"a",b\n<script>[bold]{x}'

@@ -96,6 +96,7 @@ def training_files(tree: Any, tensors: dict[str, Tensor]) -> dict[str, bytes]:
 class Checkpoints:
     def __init__(self, run: Path) -> None:
         self.path = run / "checkpoints"
+        self._damaged: set[Path] = set()
 
     def folders(self, kind: Kind) -> list[Path]:
         """Newest first."""
@@ -113,6 +114,7 @@ class Checkpoints:
             except DamagedCheckpointError as error:
                 if not folder.exists():  # a live run has just replaced it
                     return self.newest(kind, read)
+                self._damaged.add(folder)
                 if folder == folders[-1]:
                     raise DamagedCheckpointError(
                         f"{error}, and there is no older checkpoint."
@@ -140,7 +142,8 @@ class Checkpoints:
         except OSError as error:
             shutil.rmtree(partial, ignore_errors=True)
             raise OSError(error.errno, f"cannot write {folder}: {error.strerror}") from error
-        for stale in older[_KEPT[kind] - 1 :]:
+        whole_first = sorted(older, key=self._damaged.__contains__)
+        for stale in whole_first[_KEPT[kind] - 1 :]:
             shutil.rmtree(stale)
         return folder
 

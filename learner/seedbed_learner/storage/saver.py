@@ -75,6 +75,9 @@ class Saver:
                     "highest_priority": replay.highest_priority,
                 }
             training = trees.split(state | {"agent": engine.agent.state_dict()})
+        # A finite loss can still have a gradient that is not.
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise FloatingPointError("the weights are no longer finite, so they were not saved")
         if scores.on_target:
             policy = self._policy(engine, scores.on_target)
         else:
