@@ -3,15 +3,19 @@
 import signal
 import sys
 import traceback
+from contextlib import AbstractContextManager
 from importlib.metadata import version
+from typing import Any
 
+from seedbed.on_ray import require_ray
 from seedbed_protos.settings import SettingError, nearest
 
 _COMMANDS = {
-    "train": ("AGENT ENV", "a learner and its actors, on this machine"),
+    "train": ("AGENT ENV", "a learner and its actors: here, or on Ray"),
     "learner": ("AGENT ENV", "the learner alone"),
     "actor": ("--learner HOST:PORT", "actors for a learner"),
     "replay": ("--listen HOST:PORT", "a replay shard for a learner"),
+    "scale": ("N", "change the number of actors on Ray"),
     "resume": ("RUN", "go on with a run, as it was launched"),
     "eval": ("RUN", "play greedy episodes"),
 }
@@ -54,17 +58,30 @@ def _run(words: list[str]) -> int:
     if command == "actor":
         from seedbed_actor.cli import main as run_actors
 
-        return run_actors(rest)
+        return run_actors(rest, _actors_on_ray)
     usage = f"usage: seedbed {command} {_COMMANDS[command][0]} [flags]"
     if command == "replay":
         from seedbed import shard_command
 
         shard_command.run(rest, usage)
+    elif command == "scale":
+        from seedbed.on_ray import scale_command
+
+        scale_command.run(rest, usage)
     else:
         from seedbed import commands
 
         commands.run(command, rest, usage)
     return 0
+
+
+def _actors_on_ray(
+    address: str, learner: str, envs: list[int], allow_modules: list[str]
+) -> AbstractContextManager[Any]:
+    require_ray()
+    from seedbed.on_ray.actors import for_learner_at
+
+    return for_learner_at(address, learner, envs, allow_modules)
 
 
 def _usage() -> str:

@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seedbed import team
 from seedbed.plan import Plan, make_plan
@@ -16,6 +16,10 @@ from seedbed_learner.learner import Learner
 from seedbed_learner.storage.run_folder import Launch, RunFolder, read_launch, require_run
 from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
+
+if TYPE_CHECKING:
+    from seedbed.on_ray.actors import RayActors
+    from seedbed.on_ray.training import RayRun
 
 logger = logging.getLogger("seedbed")
 
@@ -31,7 +35,7 @@ class Run:
 
 
 def train(agent: str | Layer | None = None, env: str | Layer | None = None, **settings: Any) -> Run:
-    """Train with a learner and its actors on this machine, as `seedbed train` does.
+    """Train with a learner and its actors, as `seedbed train` does.
 
     The keywords are the command's flags, with a dict for each table:
 
@@ -40,6 +44,8 @@ def train(agent: str | Layer | None = None, env: str | Layer | None = None, **se
     To give [agent] or [env] settings, pass a dict in place of the name:
 
         train({"name": "dqn", "batch_size": 64}, {"id": "CartPole-v1", "stack": 2})
+
+    With `ray=`, a connection that ray.init has already made is used, and left open.
 
     A wrong setting raises SettingError. Ctrl-C saves the run and returns it.
     """
@@ -68,7 +74,9 @@ def start(command: str, flags: Layer) -> Run:
     with ExitStack() as stack:
         folder = stack.enter_context(closing(RunFolder(plan.path, plan.launch.resume)))
         launch = Launch(command, plan.remembered_flags, plan.restarts)
-        # Entered first and so left last: the others go only after this learner has let them.
+        on_ray = stack.enter_context(closing(_join_ray(plan))) if plan.launch.ray else None
+        plan = on_ray.plan if on_ray else plan
+        # Left after the learner: the others go only once it has let them.
         followers = stack.enter_context(closing(team.Followers(plan)))
         learner = stack.enter_context(
             Learner(plan.settings, device, folder, launch, plan.actor_envs)
@@ -79,22 +87,32 @@ def start(command: str, flags: Layer) -> Run:
         for note in plan.notes:
             logger.info(note)
         shards = team.shard_locators(plan.shards.addresses, 0, plan.settings.run.learners)
+        shards += on_ray.start_shards() if on_ray else []
         address = learner.listen(*plan.launch.addresses(command), shards, followers.gather())
-        if command == "learner":
-            return Run(plan.path, learner.run(watch=lambda: None))
-        actors = stack.enter_context(_local_actors(plan, address))
-        return Run(plan.path, learner.run(watch=lambda: _require_running(actors)))
+        actors: ActorPool | RayActors | None = None
+        if command == "train" and on_ray:
+            actors = stack.enter_context(closing(on_ray.start_actors(address, learner.counters)))
+        elif command == "train":
+            actors = stack.enter_context(_local_actors(plan, address))
+        return Run(plan.path, learner.run(watch=lambda: _require_running(actors, on_ray)))
+
+
+def _join_ray(plan: Plan) -> "RayRun":
+    from seedbed.on_ray.training import RayRun  # Ray is an extra
+
+    return RayRun(plan)
 
 
 def _local_actors(plan: Plan, address: Address) -> ActorPool:
-    module, colon, _ = plan.settings.env["id"].partition(":")
     local = Address(_LOOPBACK_OF.get(address.host, address.host), address.port)
-    modules, lockstep = [module] if colon else [], plan.settings.run.deterministic
+    modules, lockstep = plan.env_modules, plan.settings.run.deterministic
     return ActorPool(
         str(local), plan.actor_envs, modules, quiet=True, numbered=lockstep, restart=not lockstep
     )
 
 
-def _require_running(actors: ActorPool) -> None:
-    if not actors.check():
+def _require_running(actors: "ActorPool | RayActors | None", on_ray: "RayRun | None") -> None:
+    if on_ray:
+        on_ray.check_shards()
+    if actors and not actors.check():
         raise ActorError("every actor process was stopped from outside")

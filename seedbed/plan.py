@@ -5,9 +5,10 @@ import re
 import secrets
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seedbed.on_ray import require_ray
 from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, load_preset
@@ -41,6 +42,8 @@ class Plan:
     restarts: int
     shards: ReplayLaunchConfig
     notes: list[str]  # for the user, about what was chosen
+    auto_actors: bool = False
+    cluster_cpus: int | None = None  # that Ray has for actors, once it has been asked
 
     def __post_init__(self) -> None:
         run, addresses = self.settings.run, self.shards.addresses
@@ -53,7 +56,9 @@ class Plan:
             raise SettingError(
                 f"--learners {run.learners} needs at least as many --replay.addresses."
             )
+        self._require_sound_use_of_ray()
         unrepeatable = {
+            "--ray": self.launch.ray,
             "--seconds (use --steps)": run.seconds,
             "--learners": run.learners > 1,
             "--replay.addresses": addresses,
@@ -66,21 +71,63 @@ class Plan:
     def remembered_flags(self) -> Layer:
         """What `resume` needs that config.toml does not hold."""
         flags = {name: value for name in REMEMBERED if (value := getattr(self.launch, name))}
-        return flags | ({"replay": vars(self.shards)} if self.shards.addresses else {})
+        shards = {name: value for name, value in vars(self.shards).items() if value}
+        flags |= {"actors": "auto"} if self.auto_actors else {}
+        return flags | ({"replay": shards} if shards else {})
+
+    @property
+    def env_modules(self) -> list[str]:
+        """What the actors that `train` starts may import."""
+        module, colon, _ = self.settings.env["id"].partition(":")
+        return [module] if colon else []
 
     @property
     def actor_envs(self) -> list[int]:
         """The environments of each actor process."""
         run = self.settings.run
-        by_cores = min(machine.cores() - 1, run.envs // _MIN_ENVS_PER_ACTOR)
+        cores = machine.cores() if self.cluster_cpus is None else self.cluster_cpus
+        by_cores = min(cores - 1, run.envs // _MIN_ENVS_PER_ACTOR)
         return divide(run.envs, run.actors or max(1, by_cores))
+
+    def _require_sound_use_of_ray(self) -> None:
+        if self.shards.on_ray and not self.settings.replay:
+            raise SettingError(
+                f"--replay.on-ray does not apply to {self.settings.agent_name}, "
+                "which has no replay."
+            )
+        if self.shards.on_ray and self.settings.run.learners > 1:
+            raise SettingError(
+                "--replay.on-ray serves only one learner. With --learners, start the shards with "
+                "`seedbed replay` and give --replay.addresses."
+            )
+        for flag, is_given in (
+            ("--replay.on-ray", self.shards.on_ray),
+            ("--actors auto", self.auto_actors),
+        ):
+            if is_given and not self.launch.ray:
+                raise SettingError(f"{flag} needs a Ray cluster: add --ray local or --ray ADDRESS.")
+        is_for_actors = self.auto_actors or (self.launch.ray and not self.shards.on_ray)
+        if self.command == "learner" and is_for_actors:
+            raise SettingError(
+                "`seedbed learner` starts no actors, and takes --ray only for --replay.on-ray. "
+                "Use `seedbed train --ray`, or add actors with `seedbed actor --ray`."
+            )
 
 
 def make_plan(command: str, flags: Layer) -> Plan:
     """Settings come from the preset or the resumed run, then --config, then the flags."""
     given = with_config(flags)
+    if given.get("actors") != "auto":
+        return _make_plan(command, flags, given)
+    # How many there are is then no setting of the run.
+    return replace(_make_plan(command, flags, given | {"actors": None}), auto_actors=True)
+
+
+def _make_plan(command: str, flags: Layer, given: Layer) -> Plan:
     launch = build(LaunchConfig, given)
     launch.addresses(command)
+    if launch.ray:
+        require_ray()
     given = {key: value for key, value in given.items() if key not in field_types(LaunchConfig)}
     shards = _take_shards(given)
     if shards.addresses and "shards" in flags.get("replay", {}):

@@ -4,15 +4,26 @@ import argparse
 import signal
 import sys
 import time
-from typing import NoReturn
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import NoReturn, Protocol
 
 from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_protos.address import Address
 from seedbed_protos.channel import divide
 from seedbed_protos.settings import SettingError, nearest
 
-_FLAGS = ("--learner", "--actors", "--envs", "--allow-module", "--help")
+_FLAGS = ("--learner", "--actors", "--envs", "--allow-module", "--ray", "--help")
 _CHECK_SECONDS = 0.05
+
+
+class Actors(Protocol):
+    def check(self) -> bool: ...
+
+
+# Takes --ray's address, the learner's, each actor's environments and the allowed modules.
+RayLauncher = Callable[[str, str, list[int], list[str]], AbstractContextManager[Actors]]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,11 +31,17 @@ class _Parser(argparse.ArgumentParser):
         raise SettingError(f"{message[0].upper()}{message[1:]}.")
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str], on_ray: RayLauncher | None = None) -> int:
     try:
         options = _parse(argv)
         shares = divide(options.envs or 0, options.actors)
-        _supervise(options.learner, shares, options.allow_module)
+        arguments = options.learner, shares, options.allow_module
+        if options.ray is None:
+            _supervise(partial(ActorPool, *arguments))
+        elif on_ray:
+            _supervise(partial(on_ray, options.ray, *arguments))
+        else:
+            raise SettingError("--ray needs the full command: run `seedbed actor`.")
     except (SettingError, ActorError) as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, SettingError) else 1
@@ -34,14 +51,15 @@ def main(argv: list[str]) -> int:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="seedbed actor",
-        usage="%(prog)s --learner HOST:PORT [--actors N] [--envs N] [--allow-module NAME]...",
+        usage="%(prog)s --learner HOST:PORT [--actors N] [--envs N] [--allow-module NAME]... "
+        "[--ray ADDRESS]",
         description="Step environments for a learner, which says which ones. It may start later.",
         epilog="If the learner has a token, set SEEDBED_TOKEN to the same.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("--learner", metavar="HOST:PORT", help="where the learner listens")
-    add("--actors", metavar="N", type=int, default=1, help="processes to start (1)")
+    add("--actors", metavar="N", type=_count, default=1, help="processes to start (1)")
     add("--envs", metavar="N", type=int, help="environments over all of them (the learner decides)")
     add(
         "--allow-module",
@@ -50,6 +68,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         default=[],
         help="a module that the learner may have these actors import; can be repeated",
     )
+    add("--ray", metavar="ADDRESS", help="run them on Ray: local, auto or the head's HOST:PORT")
     options, unknown = parser.parse_known_args(argv)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -74,14 +93,22 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return options
 
 
-def _supervise(learner: str, envs: list[int], allow_modules: list[str]) -> None:
+def _count(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        hint = "; only `seedbed train --ray` can scale by itself" if text == "auto" else ""
+        raise argparse.ArgumentTypeError(f"invalid int value: {text!r}{hint}") from None
+
+
+def _supervise(start: Callable[[], AbstractContextManager[Actors]]) -> None:
     received: list[int] = []
     previous = {
         number: signal.signal(number, lambda number, _: received.append(number))
         for number in (signal.SIGINT, signal.SIGTERM)
     }
     try:
-        with ActorPool(learner, envs, allow_modules) as pool:
+        with start() as pool:
             while not received and pool.check():
                 time.sleep(_CHECK_SECONDS)
     finally:

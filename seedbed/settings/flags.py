@@ -14,7 +14,8 @@ from seedbed.settings.values import build, describe, field_types, flag
 from seedbed_protos.settings import SettingError, nearest
 
 _Flags = TypeVar("_Flags")
-_SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic")  # a name may follow these
+# A name may follow these.
+_SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic", "on_ray")
 _REPEATABLE = ("allow_module",)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from seedbed.on_ray.reach import require_ray_address
 from seedbed_protos.address import Address
 from seedbed_protos.security import require_protected
 from seedbed_protos.settings import SettingError, setting
@@ -11,7 +12,7 @@ _DEFAULT_ADDRESSES = {
     "learner": ("127.0.0.1:50051", "127.0.0.1:9464"),
 }
 # `resume` takes these from the run folder.
-REMEMBERED = ("listen", "metrics", "allow_unauthenticated")
+REMEMBERED = ("listen", "metrics", "allow_unauthenticated", "ray")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class LaunchConfig:
     )
     allow_unauthenticated: bool = setting(False, "Listen beyond loopback without SEEDBED_TOKEN.")
     allow_module: tuple[str, ...] = setting((), "Modules that a resumed run may import.")
+    ray: str | None = setting(
+        None,
+        "Run the actors on Ray: local (starts one), auto or the head's HOST:PORT. "
+        "With it, --actors auto adjusts their number during the run.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.ray is not None:
+            require_ray_address(self.ray)
 
     def addresses(self, command: str) -> tuple[Address, Address]:
         """For actors, and for Prometheus."""
@@ -44,8 +54,11 @@ class ReplayLaunchConfig:
     addresses: tuple[str, ...] = setting(
         (), "HOST:PORT of each `seedbed replay`, in place of shards in the learner."
     )
+    on_ray: bool = setting(False, "Run the --replay.shards on the cluster that --ray names.")
 
     def __post_init__(self) -> None:
+        if self.addresses and self.on_ray:
+            raise SettingError("Give only one of --replay.addresses and --replay.on-ray.")
         for address in self.addresses:
             Address.parse(address, "--replay.addresses")
             if self.addresses.count(address) > 1:

@@ -1,0 +1,80 @@
+"""The Ray actors: what runs on the cluster's nodes."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+
+from seedbed.on_ray import shipping
+from seedbed.on_ray.credentials import Credentials
+from seedbed_actor.supervisor import ActorPool
+from seedbed_protos.address import Address
+
+
+@dataclass(frozen=True)
+class ActorJob:
+    learner: str
+    envs: int  # 0 leaves it to the learner
+    allow_modules: list[str]
+    packed_modules: bytes
+    credentials: Credentials
+    quiet: bool
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    on_loopback: bool
+    credentials: Credentials
+
+
+class ActorHost:
+    """Keeps one ordinary actor process, so crashes and hangs are dealt with as anywhere else."""
+
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+
+    def start(self, job: ActorJob) -> str:
+        """Returns the node's address."""
+        folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="seedbed-")))
+        job.credentials.adopt(folder)
+        shipping.unpack(job.packed_modules, folder / "modules")
+        self._pool = self._resources.enter_context(
+            ActorPool(job.learner, [job.envs], job.allow_modules, quiet=job.quiet)
+        )
+        return ray.util.get_node_ip_address()
+
+    def check(self) -> bool:
+        """Whether it has yet to finish."""
+        return self._pool.check()
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class ShardHost:
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+
+    def start(self, job: ShardJob) -> str:
+        """Returns the shard's address."""
+        # Only now, since a node that runs nothing but actors need not have what these import.
+        from seedbed_learner.replay import shard_service
+        from seedbed_learner.stopping import Stop
+
+        self._stop = Stop()
+        host = "127.0.0.1" if job.on_loopback else ray.util.get_node_ip_address()
+        with tempfile.TemporaryDirectory() as folder:  # the key is needed only to start listening
+            job.credentials.adopt(Path(folder))
+            listener = shard_service.listen(Address(host, 0), self._stop)
+        self._resources.callback(listener.close, grace_seconds=0.2)
+        return str(listener.address)
+
+    def check(self) -> bool:
+        if self._stop.error:
+            raise self._stop.error
+        return True
+
+    def close(self) -> None:
+        self._resources.close()

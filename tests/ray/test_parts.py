@@ -1,0 +1,173 @@
+"""What can be checked without starting Ray."""
+
+import io
+import sys
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from seedbed import plan as planning
+from seedbed.cli import main
+from seedbed.on_ray import reach, shipping
+from seedbed.on_ray.autoscaling import WINDOW_SECONDS, Autoscaler, next_count
+from seedbed.on_ray.credentials import Credentials
+from seedbed.on_ray.training import RayRun
+from seedbed.settings.flags import parse_flags
+from seedbed_protos.address import Address
+from seedbed_protos.settings import SettingError
+
+ROOT = Path(__file__).parents[2]
+STARVED = {"actors": 8.0, "inference": 1.0, "training": 1.0}
+HELD = {"actors": 1.0, "inference": 1.0, "training": 8.0}
+SERVING = {"actors": 3.0, "inference": 4.0, "training": 3.0}
+TRAIN = "train dqn CartPole-v1"
+
+
+@pytest.fixture(autouse=True)
+def _without_probing(monkeypatch):
+    monkeypatch.setattr(planning, "_probe", lambda command, layer: (None, []))
+
+
+def plan_of(words):
+    (command, agent, env), flags = parse_flags(words.split())
+    return planning.make_plan(command, flags | {"agent": {"name": agent}, "env": {"id": env}})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "running", "free", "seconds", "expected"),
+    [
+        (1, 1, 9, STARVED, 2),
+        (8, 8, 9, STARVED, 12),
+        (8, 8, 2, STARVED, 10),
+        (8, 8, 0, STARVED, 9),
+        (9, 8, 0, STARVED, 9),
+        (8, 8, 9, SERVING, 8),
+        (8, 8, 9, HELD, 6),
+        (9, 2, 0, HELD, 1),
+        (1, 1, 9, HELD, 1),
+        (3, 3, 9, dict.fromkeys(HELD, 0.0), 3),
+    ],
+)
+def test_the_next_count(wanted, running, free, seconds, expected):
+    assert next_count(wanted, running, free, seconds) == expected
+
+
+def test_time_spent_waiting_for_actors_to_start_is_not_starvation():
+    now = SimpleNamespace(value=0.0)
+    stages = SimpleNamespace(seconds=lambda: {"actors": now.value, "training": 0.0})
+    counters = SimpleNamespace(actors=1, steps=1, stages=stages)
+    autoscaler = Autoscaler(counters, lambda: now.value)
+    decisions = []
+    for playing in (1, 1, 2, 2):
+        now.value, counters.actors = now.value + WINDOW_SECONDS, playing
+        decisions.append(autoscaler.decide(2, 2, lambda: 9))
+    assert decisions == [2, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (f"{TRAIN} --ray local --deterministic", "repeatable with --ray"),
+        (f"{TRAIN} --ray", "--ray needs a value"),
+        (f"{TRAIN} --ray locl", "--ray takes local, auto or"),
+        (f"{TRAIN} --ray ray://head:10001", "ray job submit"),
+        (f"{TRAIN} --actors auto", "add --ray local"),
+        (f"{TRAIN} --replay.on-ray", "add --ray local"),
+        (f"{TRAIN} --ray local --replay.on-ray --learners 2", "only one learner"),
+        (f"{TRAIN} --ray local --replay.on-ray --replay.addresses a:1", "only one of"),
+        ("train ppo CartPole-v1 --ray local --replay.on-ray", "has no replay"),
+        ("learner dqn CartPole-v1 --ray local", "starts no actors"),
+        ("actor --learner 127.0.0.1:1 --ray local --actors auto", "only `seedbed train --ray`"),
+        ("scale 0", "at least 1"),
+        ("scale 2 --ray local", "would start a new Ray"),
+    ],
+)
+def test_a_wrong_use_is_explained(words, message, capsys):
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_cluster_that_is_not_there_is_reported_at_once(free_address, capsys, out):
+    assert main([*TRAIN.split(), "--ray", free_address, "--out", str(out)]) == 2
+    assert f"No Ray cluster answers at {free_address}" in capsys.readouterr().err
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    "words", [f"{TRAIN} --ray local", "actor --learner 127.0.0.1:1 --ray local", "scale 2"]
+)
+def test_a_missing_extra_gets_the_install_command(words, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert main(words.split()) == 2
+    assert "pip install 'seedbed[ray]'" in capsys.readouterr().err
+
+
+def test_auto_is_remembered_and_is_no_setting():
+    plan = plan_of(f"{TRAIN} --ray head:6379 --actors auto")
+    assert plan.remembered_flags == {"ray": "head:6379", "actors": "auto"}
+    assert plan.settings.run.actors is None
+
+
+@pytest.fixture
+def two_machines(monkeypatch):
+    """Only answers questions: nothing listens on these addresses or dials them."""
+    machines = reach.Machines("203.0.113.1", frozenset({"203.0.113.2"}))
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("seedbed.on_ray.connection.machines", lambda: machines)
+    monkeypatch.setattr("seedbed.on_ray.connection.total_cpus", lambda: 5)
+    return machines
+
+
+def test_other_machines_need_a_token_or_the_opt_out(two_machines, monkeypatch):
+    words = f"{TRAIN} --ray auto --envs 64"
+    with pytest.raises(SettingError, match="SEEDBED_TOKEN"):
+        RayRun(plan_of(words))
+    assert RayRun(plan_of(f"{words} --allow-unauthenticated")).plan.launch.listen == "203.0.113.1:0"
+    monkeypatch.setenv("SEEDBED_TOKEN", "secret")
+    assert RayRun(plan_of(words)).plan.actor_envs == [16] * 4
+    with pytest.raises(SettingError, match="cannot reach a learner on 127"):
+        RayRun(plan_of(f"{words} --listen 127.0.0.1:7000"))
+
+
+def test_workers_get_an_address_that_they_can_dial(two_machines):
+    assert reach.dialled(Address("0.0.0.0", 7), two_machines) == Address("203.0.113.1", 7)
+    assert reach.dialled(Address("learner", 7), two_machines) == Address("learner", 7)
+    alone = reach.Machines("203.0.113.1", frozenset())
+    assert reach.confinement(reach.default_listen(alone, False), alone) == "203.0.113.1"
+    assert reach.confinement(reach.default_listen(alone, True), alone) is None
+
+
+def test_credentials_do_not_show_in_a_traceback(monkeypatch):
+    monkeypatch.setenv("SEEDBED_TOKEN", "secret")
+    assert Credentials.for_client().token == "secret"
+    assert "secret" not in repr(Credentials.for_client())
+
+
+def test_a_package_is_shipped_with_its_data_and_its_neighbours(monkeypatch):
+    shipped = {"game/__init__.py", "game/maps/1.txt", "helper.py", "shared/__init__.py"}
+    left = {"key.pem", "game/.env", "game/run/launch.json", "shared/big.bin", "notes/a.py"}
+    for path in map(Path, shipped | left):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("#" * len(str(path)))
+    packed = shipping.pack(["game.levels", "gymnasium", "only_on_the_nodes"])
+    assert set(zipfile.ZipFile(io.BytesIO(packed)).namelist()) == shipped
+    monkeypatch.setattr(shipping, "MAX_BYTES", 10)
+    with pytest.raises(SettingError, match=r"largest file is .*shared/__init__.py"):
+        shipping.pack(["game"])
+
+
+def test_the_kuberay_manifest_has_valid_pods_and_a_valid_command(monkeypatch):
+    claim, job = yaml.safe_load_all((ROOT / "deploy/ray/rayjob.yaml").read_text())
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+    pods = [{"apiVersion": "v1", "kind": "Pod", **group["template"]} for group in groups]
+    for document in (claim, *pods):
+        kubernetes_validate.validate({"metadata": {"name": "a"}} | document, "1.33", strict=True)
+    pins = (ROOT / "constraints.txt").read_text().split()
+    assert f"ray=={cluster['rayVersion']}" in pins
+    plan = plan_of(job["spec"]["entrypoint"].removeprefix("seedbed "))
+    assert (plan.auto_actors, plan.launch.resume) == (True, True)
