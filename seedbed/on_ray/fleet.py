@@ -74,6 +74,8 @@ class Fleet:
         try:
             while not self._is_finished and not self._closing.is_set():
                 self._on_poll(self)
+                if self._closing.is_set():
+                    break
                 self._resize()
                 for index in list(self._members):
                     self._tend(index)
@@ -82,6 +84,11 @@ class Fleet:
                 self._closing.wait(_POLL_SECONDS)
         except Exception as error:
             self._error = error
+        # If `close` gave up waiting, Ray may be shut down, and any call would start a new one.
+        if ray.is_initialized():
+            self._dismiss_all()
+
+    def _dismiss_all(self) -> None:
         self.wanted = 0
         self._resize()
         while self._leaving:

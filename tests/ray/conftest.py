@@ -15,6 +15,22 @@ import pytest
 from launching import is_gone, wait_for
 
 RAY = str(Path(sys.executable).with_name("ray"))
+# `ray start` adds no node on loopback. This is how ray.cluster_utils does it, in its own process.
+JOIN = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+address, cpus, port = sys.argv[1:]
+options = RayParams(
+    gcs_address=address, node_ip_address="127.0.0.1", num_cpus=int(cpus),
+    object_store_memory=100_000_000, dashboard_agent_listen_port=int(port),
+    min_worker_port=0, max_worker_port=0,
+)
+node = Node(options, head=False, spawn_reaper=False)
+print("Ray runtime started", flush=True)
+signal.pause()
+"""
 
 
 def free_port():
@@ -26,7 +42,7 @@ class Node:
     def __init__(self, words, log):
         with log.open("w") as file:
             self._process = subprocess.Popen(
-                [RAY, "start", "--block", "--disable-usage-stats", *words],
+                words,
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -72,18 +88,20 @@ class Cluster:
 
     def add_node(self, cpus, with_jobs=False):
         """The first is the head."""
-        words = [f"--address={self.address}"]
+        words = [sys.executable, "-c", JOIN, self.address, str(cpus), str(free_port())]
         if not self.nodes:
-            words = [
-                "--head",
+            words = [RAY, "start", "--head", "--block", "--disable-usage-stats"]
+            words += [
                 f"--port={self.address.rpartition(':')[2]}",
                 f"--include-dashboard={with_jobs}",
                 f"--dashboard-port={self.dashboard.rpartition(':')[2]}",
                 f"--ray-client-server-port={free_port()}",
+                f"--dashboard-agent-listen-port={free_port()}",
+                f"--num-cpus={cpus}",
+                "--object-store-memory=100000000",
+                "--min-worker-port=0",
+                "--max-worker-port=0",
             ]
-        words += [f"--num-cpus={cpus}", "--object-store-memory=100000000"]
-        words += ["--min-worker-port=0", "--max-worker-port=0"]
-        words += [f"--dashboard-agent-listen-port={free_port()}"]
         self.nodes.append(Node(words, self.folder / f"node-{len(self.nodes)}.log"))
         wait_for(self.nodes[-1].is_up, 180)
         return self.nodes[-1]
