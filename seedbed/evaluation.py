@@ -12,6 +12,7 @@ import torch
 from seedbed.policy import Saved
 from seedbed_actor.envs.quota import Quota
 from seedbed_actor.envs.registry import make_group
+from seedbed_actor.generators import BUILDING, PLAYING, seed_globals
 from seedbed_learner.storage.checkpoints import Kind
 from seedbed_protos.rows import Rows, legal_choices
 from seedbed_protos.settings import SettingError, setting
@@ -37,12 +38,14 @@ def play(saved: Saved, episodes: int, seed: int) -> tuple[list[float], list[int]
     returns: list[float] = []
     lengths: list[int] = []
     torch.manual_seed(seed)
+    seed_globals(seed, BUILDING)
     with closing(make_group(saved.env_config(), envs)) as group:
         if group.spec != saved.spec:
             raise SettingError(
                 f"The environment has changed since training: {group.spec.differences(saved.spec)}"
             )
         quota = Quota(group, episodes)
+        seed_globals(seed, PLAYING)
         rows = quota.reset(seed)
         while True:
             if rows.episodes is not None:

@@ -33,7 +33,7 @@ def run(words: list[str], usage: str) -> None:
     logger.setLevel(logging.INFO)
     stop = Stop()
     with stop.on_signals():
-        listener = shard_service.listen(address, stop)
+        listener = shard_service.listen(address)
         logger.info(f"Listening for a learner on {listener.address}")
         while not stop.wait(1.0):
             pass

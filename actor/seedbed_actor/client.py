@@ -22,15 +22,13 @@ from seedbed_actor.generators import BUILDING, PLAYING, PrivateGlobals, seed_glo
 from seedbed_actor.stream import Stream, StreamEnded, StreamLost
 from seedbed_actor.vitals import Activity
 from seedbed_protos import actor_pb2 as pb
-from seedbed_protos.channel import PROTOCOL_VERSION
+from seedbed_protos.channel import PROTOCOL_VERSION, TRAINING_GROUPS
 from seedbed_protos.rows import decode_actions, encode_rows
 from seedbed_protos.settings import SettingError
 from seedbed_protos.user_modules import require_allowed
 
 log = logging.getLogger(__name__)
 
-# One group steps while the other waits for its actions.
-TRAINING_GROUPS = 2
 _RETRY_SECONDS = 0.1
 # A shorter wait, such as for a learner that was started at the same moment, is not news.
 _SILENT_SECONDS = 1.0

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from seedbed_learner import compute
-from seedbed_learner.agents.catalogue import build_agent
+from seedbed_learner.agents.catalogue import build_agent, require_fit
 from seedbed_learner.agents.interface import Agent
 from seedbed_learner.context import WEIGHTS, Context
 from seedbed_learner.engine import Engine
@@ -15,6 +15,7 @@ from seedbed_learner.listener import Listener
 from seedbed_learner.serving.service import ActorService
 from seedbed_protos.address import Address
 from seedbed_protos.channel import METHOD, SERVICE, ProtocolError
+from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
 
 logger = logging.getLogger("seedbed")
@@ -40,9 +41,7 @@ class Core:
         self.engine: Engine | None = None
 
     def listen(self, address: Address) -> None:
-        self.listener = Listener(
-            address, SERVICE, {METHOD: self.service.handler()}, self.context.stop
-        )
+        self.listener = Listener(address, SERVICE, {METHOD: self.service.handler()})
 
     def engine_for(self, spec: EnvSpec) -> Engine:
         """Called on the event loop, at every handshake."""
@@ -50,6 +49,10 @@ class Core:
             raise ProtocolError(f"its environment is not this run's: {spec.differences(self.spec)}")
         if self.engine is None:
             context, settings = self.context, self.context.settings
+            try:
+                require_fit(settings.agent_name, spec)
+            except SettingError as error:  # the next actor's environment may well fit
+                raise ProtocolError(str(error)) from error
             compute.keep_freed_memory()
             compute.use_threads(_SERVING_SHARE_OF_CORES / settings.run.learners)
             if settings.run.deterministic:

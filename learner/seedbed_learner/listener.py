@@ -1,20 +1,30 @@
 """A gRPC server with health and reflection, on an event loop in a thread of its own."""
 
 import asyncio
+import functools
 import socket
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import Any
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
 
 import grpc
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from seedbed_learner.stopping import Stop
 from seedbed_protos import channel, security
 from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
+
+_Result = TypeVar("_Result")
+
+
+@functools.cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """It is never closed: gRPC still delivers events to a loop after its server has gone."""
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="serving", daemon=True).start()
+    return loop
 
 
 class Listener:
@@ -23,15 +33,12 @@ class Listener:
         address: Address,
         service: str,
         methods: dict[str, Any],
-        stop: Stop,
         options: Sequence[tuple[str, int]] = (),
     ) -> None:
         self._service, self._methods = service, methods
         self._options = list((dict(channel.SERVER_OPTIONS) | dict(options)).items())
-        self._bound: Future[Address] = Future()
-        self._grace: Future[float] = Future()
-        self._thread = stop.start_thread("serving", lambda: uvloop.run(self._serve(address)))
-        self.address = self._bound.result()
+        self._server, port = _run(self._start(address))
+        self.address = Address(address.host, port)
 
     def call(self, function: Callable[[], object]) -> None:
         """Run a function on the event loop, and wait for it."""
@@ -39,30 +46,17 @@ class Listener:
         async def called() -> None:
             function()
 
-        asyncio.run_coroutine_threadsafe(called(), self._loop).result()
+        _run(called())
 
     def call_soon(self, function: Callable[[], object]) -> None:
-        self._loop.call_soon_threadsafe(function)
+        _event_loop().call_soon_threadsafe(function)
 
     def stop_reporting_health(self) -> None:
-        asyncio.run_coroutine_threadsafe(
-            self._health.enter_graceful_shutdown(), self._loop
-        ).result()
+        _run(self._health.enter_graceful_shutdown())
 
     def close(self, grace_seconds: float) -> None:
         """Give open streams this long to hear how the run ended."""
-        self._grace.set_result(grace_seconds)
-        self._thread.join(grace_seconds + 5)
-
-    async def _serve(self, address: Address) -> None:
-        try:
-            self._loop = asyncio.get_running_loop()
-            server, port = await self._start(address)
-        except Exception as error:
-            self._bound.set_exception(error)
-            return
-        self._bound.set_result(Address(address.host, port))
-        await server.stop(await asyncio.wrap_future(self._grace))
+        _run(self._server.stop(grace_seconds))
 
     async def _start(self, address: Address) -> tuple[grpc.aio.Server, int]:
         require_bindable(address, "--listen")
@@ -81,6 +75,10 @@ class Listener:
             port = server.add_insecure_port(str(address))
         await server.start()
         return server, port
+
+
+def _run(work: Coroutine[Any, Any, _Result]) -> _Result:
+    return asyncio.run_coroutine_threadsafe(work, _event_loop()).result()
 
 
 def require_bindable(address: Address, flag: str) -> None:

@@ -1,13 +1,13 @@
 """A learner, two shards and actors with a token and TLS: on loopback, and on separate hosts."""
 
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 
 import pytest
 
 from launching import summary
+from programs import require_program
 
 
 @dataclass
@@ -20,11 +20,6 @@ def run(*words):
     subprocess.run(list(map(str, words)), check=True, capture_output=True)
 
 
-def require(is_met, what):
-    if not is_met:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
 @pytest.fixture
 def loopback():
     return [Host("127.0.0.1")] * 5
@@ -33,7 +28,9 @@ def loopback():
 @pytest.fixture
 def namespaces():
     """Five hosts on a bridge that has a namespace to itself, and no way out."""
-    require(shutil.which("ip") and os.geteuid() == 0, "root and iproute2")
+    require_program("ip")
+    if os.geteuid():
+        pytest.skip("network namespaces need root")
     switch, *names = [f"seedbed-{os.getpid()}-{index}" for index in range(6)]
     try:
         for name in (switch, *names):
@@ -68,7 +65,7 @@ def namespaces():
 
 
 def certificate(folder, name, hosts):
-    require(shutil.which("openssl"), "openssl")
+    require_program("openssl")
     names = ",".join(sorted({f"IP:{host.ip}" for host in hosts}))
     run(
         *(

@@ -190,9 +190,6 @@ def test_absurd_spaces_in_the_first_handshake_fix_nothing(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True, reason="the learner ends the run, though it has probed other spaces"
-)
 def test_first_spaces_that_the_agent_cannot_take_end_their_stream_alone(tmp_path):
     with ledger_learner(tmp_path) as learner:
         assert refusal(learner, hello(), spaces(actions=ActionSpec((), (-1.0,), (1.0,))))

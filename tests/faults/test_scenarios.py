@@ -130,13 +130,14 @@ def test_no_two_streams_get_the_same_seed_even_after_a_restart(start, out):
     assert len(set(seeds)) == 16
 
 
-def test_resuming_falls_back_from_a_damaged_checkpoint(out, capfd):
+def test_resuming_falls_back_from_a_damaged_checkpoint(out, caplog):
     seedbed.train("dqn", "CartPole-v1", steps=300, out=out)
     assert main(["resume", str(out), "--steps=600"]) == 0
     newest, older = Checkpoints(out).folders("latest")
     (newest / "training.safetensors").write_bytes(b"")
     assert main(["resume", str(out), "--steps=400"]) == 0
-    assert f"{newest} is damaged" in capfd.readouterr().err
+    assert f"{newest} is damaged" in caplog.text
+    assert "Event loop is closed" not in caplog.text
     assert 400 <= summary(out)["steps"] < 600
     assert older.exists()  # the only whole one before the new one
 

@@ -1,10 +1,15 @@
 import threading
 
 import numpy as np
+import pytest
 import torch
 
+from seedbed_learner import machine
+from seedbed_learner.agents.interface import Queue
 from seedbed_learner.serving.slots import SlotPool, spread
 from seedbed_learner.serving.weights import WeightMailbox
+from seedbed_protos.channel import ProtocolError
+from tape import Tape
 
 
 def largest_gap(slots):
@@ -50,3 +55,13 @@ def test_inference_sees_only_whole_published_weights():
         assert not mailbox.version or all((tensor == mailbox.version).all() for tensor in tensors)
     trainer.join()
     assert not mailbox.network.training
+
+
+def test_a_group_that_would_exhaust_memory_is_refused_alone(monkeypatch):
+    monkeypatch.setattr(machine, "memory_bytes", lambda: 10_000_000)
+    tape = Tape(Queue(), 0, stack=4)
+    tape.join(2)
+    with pytest.raises(ProtocolError, match=r"60,002 lanes would take \d+ MB"):
+        tape.join(60_000)
+    tape.play(10)
+    assert tape.feed.can_draw()

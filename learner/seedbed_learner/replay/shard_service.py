@@ -11,7 +11,6 @@ from seedbed_learner import column_codec, machine
 from seedbed_learner.listener import Listener
 from seedbed_learner.replay.shard import Shard
 from seedbed_learner.replay.windows import Windows
-from seedbed_learner.stopping import Stop
 from seedbed_learner.unrolls import Layout
 from seedbed_protos import replay_pb2 as pb
 from seedbed_protos import security
@@ -38,12 +37,12 @@ def opening(
     return pb.Request(method="open", settings_json=json.dumps(settings))
 
 
-def listen(address: Address, stop: Stop) -> Listener:
+def listen(address: Address) -> Listener:
     """Serve a shard on a thread of its own, until the listener is closed."""
     serve: Any = grpc.stream_stream_rpc_method_handler(
         _ShardService().serve, pb.Request.FromString, pb.Reply.SerializeToString
     )
-    return Listener(address, SERVICE, {METHOD: serve}, stop, OPTIONS)
+    return Listener(address, SERVICE, {METHOD: serve}, OPTIONS)
 
 
 class _ShardService:

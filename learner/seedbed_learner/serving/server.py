@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seedbed_learner import machine
 from seedbed_learner.agents.interface import Agent, Queue, WindowReplay
 from seedbed_learner.serving.policy import Acted, LanePolicy
 from seedbed_learner.serving.unroll_builder import UnrollBuilder
@@ -12,8 +13,14 @@ from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
 from seedbed_learner.training.feeds import Intake
 from seedbed_learner.unrolls import EXTRAS, OBSERVATION, Columns, Layout, join
+from seedbed_protos import actor_pb2 as pb
 from seedbed_protos import codec
+from seedbed_protos.channel import ProtocolError
 from seedbed_protos.rows import TERMINAL, Episodes, Rows
+
+# Their arrays grow by half at a time, and are copied as they do.
+_LANES_SHARE_OF_MEMORY = 0.4
+_ROW_OVERHEAD_BYTES = 32
 
 
 @dataclass
@@ -39,8 +46,16 @@ class Server:
         self._data = agent.data(agent.config)
         self._policy = LanePolicy(agent, weights.network, greedy=False)
         self._builder = UnrollBuilder(layout)
+        self._max_lane_memory = machine.memory_bytes() * _LANES_SHARE_OF_MEMORY
+        self._lane_bytes = _lane_bytes(layout, agent.state_size)
 
     def join(self, envs: int) -> np.ndarray:
+        lanes = len(self._policy.slots.in_use) + envs * self._spec.seats
+        if lanes * self._lane_bytes > self._max_lane_memory:
+            raise ProtocolError(
+                f"{lanes:,} lanes would take {lanes * self._lane_bytes / 1e6:,.0f} MB on the "
+                f"learner, which gives them {self._max_lane_memory / 1e6:,.0f} MB; use fewer environments"
+            )
         slots = self._policy.join(envs)
         self._builder.reserve(self._policy.slots.capacity)
         return slots
@@ -96,6 +111,17 @@ class Server:
         if isinstance(self._data, Queue):
             columns["version"] = np.full(len(rows), self._weights.version)
         return columns
+
+
+def _lane_bytes(layout: Layout, state_size: int) -> int:
+    """Roughly: its stack, its recurrent state and its open unroll, compressed frames aside."""
+    fields = layout.spec.fields
+    row = _ROW_OVERHEAD_BYTES + sum(field.nbytes for field in fields if field.codec == pb.CODEC_RAW)
+    return (
+        layout.spec.stack * sum(field.nbytes for field in fields)
+        + 4 * state_size
+        + layout.rows * row
+    )
 
 
 def _merged(requests: list[Request]) -> tuple[np.ndarray, Rows]:
