@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import random
 import re
 
+import numpy as np
 import torch
 
 from seedbed_learner.machine import cores
@@ -50,8 +52,10 @@ def keep_freed_memory() -> None:
         mallopt(_M_TOP_PAD, 64 << 20)
 
 
-def make_repeatable(device: torch.device) -> None:
-    """On a CPU, torch's kernels already are."""
+def make_repeatable(device: torch.device, seed: int) -> None:
+    """Seeds the generators that a user's agent may use. On a CPU, torch's kernels need nothing."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

@@ -49,7 +49,7 @@ class ReplayConfig:
     samples_per_step: float = setting(8.0, "Steps trained on for each step acted.", above=0)
     shards: int = setting(1, "Shards in the learner's own memory.", at_least=1)
     max_bytes: int | None = setting(
-        None, "The most memory that the replay may take; by default, what is free.", at_least=1
+        None, "The most memory that the replay may take; by default 80% of all.", at_least=1
     )
     save: bool = setting(True, "Save the replay with each checkpoint, and load it on resuming.")
     prioritized: bool = setting(True, "Draw by priority, not uniformly.")
@@ -107,15 +107,16 @@ class Settings:
         return replace(self.agent, batch_size=self.agent.batch_size // learners), replay
 
     def to_tree(self) -> dict[str, Any]:
-        """The form of config.toml, which has no null: what is unset is left out."""
+        """The form of config.toml."""
         tables = {"agent": {"name": self.agent_name, **vars(self.agent)}, "env": self.env}
         tables["eval"] = vars(self.eval)
         if self.replay:
             tables["replay"] = vars(self.replay)
-        return _set_values(vars(self.run)) | {
-            name: _set_values(table) for name, table in tables.items()
+        return _spelt_out(vars(self.run)) | {
+            name: _spelt_out(table) for name, table in tables.items()
         }
 
 
-def _set_values(table: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if value is not None}
+def _spelt_out(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null, and a setting that was left out would take its preset's value again."""
+    return {key: "none" if value is None else value for key, value in table.items()}

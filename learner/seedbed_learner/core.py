@@ -56,7 +56,7 @@ class Core:
             compute.keep_freed_memory()
             compute.use_threads(_SERVING_SHARE_OF_CORES / settings.run.learners)
             if settings.run.deterministic:
-                compute.make_repeatable(self.device)
+                compute.make_repeatable(self.device, context.seed(WEIGHTS))
             compute.use_device(self.device)
             torch.manual_seed(context.seed(WEIGHTS))
             agent = build_agent(settings.agent_name, settings.share()[0], spec, self.device)

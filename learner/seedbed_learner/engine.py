@@ -1,6 +1,7 @@
 """The parts of a learner that can be built only once the environment's spaces are known."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -37,9 +38,11 @@ class Engine:
             partial(RemoteShard, locate, stop=context.stop, on_change=self._on_shard_change)
             for locate in context.shards
         ]
-        self.feed = make_feed(
-            agent, settings.share()[1], np.random.default_rng(context.seed(REPLAY)), remote
+        rng = np.random.default_rng(context.seed(REPLAY))
+        neighbours = min(
+            settings.run.learners, int(os.environ.get("LOCAL_WORLD_SIZE", settings.run.learners))
         )
+        self.feed = make_feed(agent, settings.share()[1], rng, remote, neighbours)
         self.replay = self.feed.replay if isinstance(self.feed, ReplayFeed) else None
         self.intake: Intake = self.feed
         if settings.run.learners > 1:

@@ -18,6 +18,7 @@ from seedbed_learner.engine import Engine
 from seedbed_learner.listener import require_bindable
 from seedbed_learner.replay.handles import ShardHandle
 from seedbed_learner.replay.remote import Locator
+from seedbed_learner.stopping import ForcedStop
 from seedbed_learner.storage.replay_keeper import ReplayKeeper
 from seedbed_learner.storage.run_folder import Launch, RunFolder
 from seedbed_learner.storage.saver import Saver
@@ -28,6 +29,7 @@ from seedbed_learner.telemetry.progress import Gauges, ProgressMeter
 from seedbed_learner.telemetry.prometheus import MetricsEndpoint
 from seedbed_learner.telemetry.recorder import Recorder
 from seedbed_protos.address import Address
+from seedbed_protos.security import authorization
 
 logger = logging.getLogger("seedbed")
 
@@ -59,18 +61,19 @@ class Learner:
         self._keeper: ReplayKeeper | None = None
         self._recorder: Recorder | None = None
         self._steps_at_start = self.counters.steps
-        self._resources = ExitStack()
+        self._resources, self._terminal = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Learner":
-        self._resources.enter_context(self._stop.on_signals())
-        self._display = self._resources.enter_context(closing(Display(self._settings.run)))
+        self._terminal.enter_context(self._stop.on_signals())
+        self._display = self._terminal.enter_context(closing(Display(self._settings.run)))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is KeyboardInterrupt:  # the second Ctrl-C waits for no thread
-            self._display.close()
-        else:
-            self._resources.close()
+        with self._terminal:
+            if kind is ForcedStop:
+                self._stop.start_thread("closing", self._resources.close)
+            else:
+                self._resources.close()
 
     def summary_if_finished(self) -> dict[str, Any] | None:
         """For a resumed run that has already met a stop condition."""
@@ -103,6 +106,10 @@ class Learner:
         if team:
             self._team = self._resources.enter_context(closing(Team(team, self._core, "")))
         logger.info(f"Listening for actors on {self._core.listener.address}")
+        if not (address.is_loopback or authorization()):
+            logger.warning(
+                "There is no SEEDBED_TOKEN: anyone who can reach that address may feed this run."
+            )
         logger.info(f"Metrics on http://{endpoint.address}/metrics")
         return self._core.listener.address
 

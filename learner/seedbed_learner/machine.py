@@ -25,9 +25,10 @@ def memory_bytes() -> int:
     return min([physical, *(limit for file in files for limit in _numbers(file))])
 
 
-def replay_bytes(wanted: int | None) -> int:
-    """What a replay may take: by default, it leaves a fifth to torch, actors and all else."""
-    return min(wanted or memory_bytes() * 4 // 5, memory_bytes())
+def replay_bytes(wanted: int | None, replays: int = 1) -> int:
+    """What each replay may take. By default they leave a fifth to torch, actors and all else."""
+    share = memory_bytes() // replays
+    return min(wanted or share * 4 // 5, share)
 
 
 def _own_cgroups() -> list[Path]:

@@ -7,6 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 
+class ForcedStop(KeyboardInterrupt):
+    """A second Ctrl-C, which does not wait for a stuck update or for the last save."""
+
+
 class Stop:
     """Any thread, and a signal handler, may ask for the end. The first reason given stands."""
 
@@ -56,7 +60,7 @@ class Stop:
 
         def handle(number: int, frame: object) -> None:
             if self.signal == number == signal.SIGINT:
-                raise KeyboardInterrupt  # the second one does not wait for a stuck update
+                raise ForcedStop
             self.signal = number
             self.request("signal")
 

@@ -56,7 +56,7 @@ def require_allowed_agent(layer: Layer, allowed: Collection[str]) -> None:
     """For settings read from a run folder, whose agent and torso may name modules."""
     for value in layer["agent"].values():
         if isinstance(value, str) and all(
-            part.isidentifier() for part in value.replace(":", ".").split(".")
+            part.isidentifier() for part in value.partition(":")[0].split(".")
         ):
             require_allowed(value, allowed)
 
@@ -78,7 +78,7 @@ def to_settings(layer: Layer, given: Layer) -> Settings:
         run=build(RunConfig, layer),
         agent_name=name,
         agent=agent,
-        env={key: value for key, value in env.items() if value is not None},
+        env=env,
         eval=build(EvalConfig, layer.get("eval", {}), "eval"),
         replay=replay,
     )

@@ -29,7 +29,23 @@ def flag(*path: str) -> str:
 
 def field_types(config: type) -> dict[str, Any]:
     hints = typing.get_type_hints(config)
-    return {field.name: hints[field.name] for field in dataclasses.fields(config) if field.init}
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(config) if field.init}
+    for name, kind in kinds.items():
+        if not _is_supported(kind):
+            raise SettingError(
+                f"{config.__qualname__}.{name} is a {kind}, which no flag can give. A setting is an "
+                "int, float, bool, str, dict, Literal[...] or tuple[X, ...], each perhaps | None."
+            )
+    return kinds
+
+
+def _is_supported(kind: Any) -> bool:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return arguments[1:] == (type(None),) and _is_supported(arguments[0])
+    if origin is tuple:
+        return bool(arguments) and _is_supported(arguments[0])
+    return origin is Literal or (origin or kind) in _CONVERTERS
 
 
 def build(config: type[_Config], values: dict[str, Any], table: str = "") -> _Config:

@@ -144,3 +144,22 @@ def test_health_and_reflection(start, out, words, service):
         server.signal(signal.SIGTERM)
         assert next(health).status == health_pb2.HealthCheckResponse.NOT_SERVING
     server.wait()
+
+
+def test_training_wakes_when_a_lost_shard_has_refilled(start, out, free_address):
+    """Updates are slow, so the debt is past the slack when the replay falls below its minimum."""
+    shard = start("replay", "--listen", free_address)
+    agent = (
+        "instruments:Idle",
+        "CartPole-v1",
+        "--agent.trouble=slow update",
+        "--agent.batch-size=4",
+    )
+    start(
+        "train", *agent, "--replay.min-size=500", "--replay.addresses", free_address, "--out", out
+    )
+    wait_for(lambda: latest(out, "updates"))
+    shard.close()
+    updates = wait_for(lambda: latest(out, "replay_size") == 0 and latest(out, "updates"))
+    start("replay", "--listen", free_address)
+    wait_for(lambda: latest(out, "updates") > updates + 50)

@@ -111,3 +111,11 @@ def test_torchrun(start, out, free_address, witnessed):
     first, second = witnessed()
     assert first == second
     assert (summary(out)["stop_reason"], summary(out)["updates"]) == ("signal", len(first))
+
+
+@pytest.mark.slow
+def test_weights_that_drift_apart_end_the_run(out, capfd):
+    assert (
+        main(["train", "instruments:Drifter", "CartPole-v1", "--learners=2", f"--out={out}"]) == 1
+    )
+    assert "weights differ" in capfd.readouterr().err.splitlines()[-1]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from replay_bench import CONFIG, LAYOUT, ids_of, make_replay, shares, unrolls
 from seedbed_learner import column_codec
 from seedbed_learner.agents.interface import UnrollReplay
 from seedbed_learner.config import ReplayConfig
+from seedbed_learner.replay.handles import ShardLostError
 from seedbed_learner.storage import replay_archive
 from seedbed_learner.storage.replay_archive import ReplayArchive
 from seedbed_protos.settings import SettingError
@@ -82,12 +84,13 @@ def test_an_interrupted_save_leaves_the_one_before(tmp_path, monkeypatch):
     archive = ReplayArchive(tmp_path, LAYOUT, replay.exponent)
     replay.insert(unrolls(0, 10))
     archive.save(replay.shards)
-    before = contents(replay)
+    before, files = contents(replay), set((tmp_path / "replay").iterdir())
     replay.insert(unrolls(10, 10))
     monkeypatch.setattr(replay_archive, "replace_text", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         archive.save(replay.shards)
     assert contents(restored(tmp_path, [40])) == before
+    assert set((tmp_path / "replay").iterdir()) == files
 
 
 def test_a_damaged_piece_costs_only_its_own_steps(tmp_path, caplog):
@@ -115,3 +118,22 @@ def test_another_layout_is_refused_with_the_way_out(tmp_path):
     ReplayArchive(tmp_path, LAYOUT, 1).save([])
     with pytest.raises(SettingError, match=r"lookahead 1, not 3.*delete that folder"):
         ReplayArchive(tmp_path, replace(LAYOUT, lookahead=3), 1)
+
+
+def test_shards_that_go_with_the_learner_leave_the_archive_whole(tmp_path):
+    replay = make_replay([40, 40])
+    archive = ReplayArchive(tmp_path, LAYOUT, replay.exponent)
+    replay.insert(unrolls(0, 10))
+    archive.save(replay.shards)
+
+    def lost(method, columns):
+        raise ShardLostError
+
+    replay.shards[0].call = lost
+    for is_ending, steps in [(True, 40), (True, 40), (False, 40), (False, 20)]:
+        archive.save(replay.shards, partial(bool, is_ending))
+        assert len(contents(restored(tmp_path, [80]))) == steps
+    replay.shards[1].call = lost
+    for _ in range(3):
+        archive.save(replay.shards)
+    assert len(contents(restored(tmp_path, [80]))) == 20

@@ -78,8 +78,9 @@ def test_a_folder_is_locked_and_then_needs_resume(tmp_path):
     RunFolder(tmp_path, resume=True).close()
 
 
-def test_a_users_own_config_is_not_overwritten(tmp_path):
-    (tmp_path / "config.toml").write_text("seed = 1")
+@pytest.mark.parametrize("name", ["config.toml", "replay"])
+def test_a_users_own_files_are_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("seed = 1")
     with pytest.raises(SettingError, match="would overwrite"):
         RunFolder(tmp_path, resume=True)
 

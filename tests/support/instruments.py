@@ -118,3 +118,39 @@ class Follower(Idle):
             raise RuntimeError("a bug on the second GPU")
         self.network(torch.ones(1)).backward()
         return seedbed.Update({})
+
+
+class Homemade(Idle):
+    """Has a torch optimiser, a bare parameter, an infinite mask and a setting that may be none."""
+
+    @dataclass(frozen=True)
+    class Config(Idle.Config):
+        clip: float | None = seedbed.setting(10.0, "Only reported.")
+
+    def __init__(self, config, spec, device):
+        super().__init__(config, spec, device)
+        self.network.register_buffer("mask", torch.full((2,), -torch.inf))
+        self.temperature = torch.nn.Parameter(torch.zeros(()))
+        self.optimiser = torch.optim.SGD([self.temperature], lr=config.learning_rate)
+
+    def update(self, batch, steps):
+        self.optimiser.zero_grad()
+        (-self.temperature).backward()
+        self.optimiser.step()
+        return seedbed.Update(
+            {"temperature": self.temperature.item(), "clips": self.config.clip is not None}
+        )
+
+
+class Drifter(Idle):
+    """Changes its weights without a backward pass, and so differently on each learner."""
+
+    def update(self, batch, steps):
+        self.network.bias.data += torch.rand(1)
+        return seedbed.Update({})
+
+
+class Untyped(Idle):
+    @dataclass(frozen=True)
+    class Config(seedbed.AgentConfig):
+        folder: Path = seedbed.setting(Path(), "No flag can give this.")

@@ -25,6 +25,8 @@ from seedbed.cli import main
         ("train dqn nowhere:Env-v0", "'nowhere'"),
         ("train instruments:Idel CartPole-v1", "Did you mean instruments:Idle?"),
         ("train tasks:Cue CartPole-v1", "not a subclass of seedbed.Agent"),
+        ("train instruments:Untyped CartPole-v1", "Untyped.Config.folder is a"),
+        ("train ppo CartPole-v1 --agent.publish-interval 2", "does not apply"),
         ("train dqn Pendulum-v1", "Use vtrace or ppo"),
         ("train dqn CartPole-v1 --step 5", "Did you mean --steps?"),
         ("train dqn CartPole-v1 --replay.capcity 5", "Did you mean --replay.capacity?"),

@@ -97,10 +97,10 @@ def test_a_runs_config_repeats_its_settings(out, tmp_path):
     assert second.path.resolve().parent == tmp_path / "runs"
     assert (second.path / "config.toml").read_text() == (first.path / "config.toml").read_text()
     config = tomllib.loads((out / "config.toml").read_text())
-    assert (config["steps"], config["agent"]["hidden"], "target_return" in config) == (
+    assert (config["steps"], config["agent"]["hidden"], config["target_return"]) == (
         100,
         [8],
-        False,
+        "none",
     )
 
 
@@ -206,3 +206,27 @@ def test_a_terminal_gets_a_live_panel(out):
     assert b"\x1b[2K" in shown  # it is redrawn in place
     assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l")  # and the cursor is given back
     assert summary(out)["stop_reason"] == "seconds"
+
+
+def test_an_own_agent_resumes_whole_and_takes_a_new_learning_rate(out):
+    agent = {"name": "instruments:Homemade", "learning_rate": 1, "clip": None}
+    first = seedbed.train(agent, "CartPole-v1", steps=600, replay={"min_size": 1}, out=out).summary
+    assert (
+        main(
+            [
+                "resume",
+                str(out),
+                "--steps=1200",
+                "--allow-module=instruments",
+                "--agent.learning-rate=0.5",
+            ]
+        )
+        == 0
+    )
+    last = summary(out)
+    assert (
+        last["agent/temperature"]
+        == first["updates"] + 0.5 * (last["updates"] - first["updates"])
+        > first["updates"]
+    )
+    assert last["agent/clips"] == 0

@@ -140,13 +140,19 @@ class Agent(ABC):
     def state_dict(self) -> dict[str, Any]:
         """All that a resumed run needs: tensors, numbers and text, in nested dicts and lists.
 
-        By default, the state of every attribute that has one, such as modules and optimisers.
+        By default, every attribute that is a parameter or has a state, such as an optimiser.
         """
-        return {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        states = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        return states | self._bare_parameters()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
             part.load_state_dict(state[name])
+        for name, parameter in self._bare_parameters().items():
+            parameter.detach().copy_(state[name])
+
+    def _bare_parameters(self) -> dict[str, nn.Parameter]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, nn.Parameter)}
 
     def _stateful_parts(self) -> dict[str, Stateful]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Stateful)}

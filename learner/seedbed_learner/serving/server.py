@@ -53,8 +53,8 @@ class Server:
         lanes = len(self._policy.slots.in_use) + envs * self._spec.seats
         if lanes * self._lane_bytes > self._max_lane_memory:
             raise ProtocolError(
-                f"{lanes:,} lanes would take {lanes * self._lane_bytes / 1e6:,.0f} MB on the "
-                f"learner, which gives them {self._max_lane_memory / 1e6:,.0f} MB; use fewer environments"
+                f"{lanes:,} lanes would take {lanes * self._lane_bytes / 1e6:,.0f} MB, and the "
+                f"learner gives them {self._max_lane_memory / 1e6:,.0f} MB; use fewer environments"
             )
         slots = self._policy.join(envs)
         self._builder.reserve(self._policy.slots.capacity)

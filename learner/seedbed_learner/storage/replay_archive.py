@@ -11,7 +11,7 @@ import hashlib
 import json
 import logging
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,51 +49,79 @@ class ReplayArchive:
         self._path = run / "replay"
         self._layout, self._exponent = layout, exponent
         self._pieces: dict[ShardHandle, list[_Piece]] = {}  # those that this process wrote
+        self._missing: set[ShardHandle] = set()  # at the last save
         self._unrolls_per_piece = _FIRST_PIECE_UNROLLS
-        self._found = self._read_manifest()
+        self._manifest = self._read_manifest()
 
     @property
     def has_contents(self) -> bool:
-        return bool(self._found and self._found["pieces"])
+        return bool(self._manifest and self._manifest["pieces"])
 
     def load(self) -> Iterator[Columns]:
         """The unrolls with their `masses`, a piece at a time and oldest first."""
-        assert self._found is not None
-        masses, saved_exponent = self._read(self._found["masses"]), self._found["exponent"]
-        for entry in self._found["pieces"] if masses else ():
+        assert self._manifest is not None
+        masses, saved_exponent = self._read(self._manifest["masses"]), self._manifest["exponent"]
+        for entry in self._manifest["pieces"] if masses else ():
             if unrolls := self._read(entry):
                 own = masses[entry["file"]]
                 if saved_exponent != self._exponent:
                     own = np.where(own > 0, own ** (self._exponent / (saved_exponent or 1)), 0.0)
                 yield select(unrolls | {"masses": own}, own.max(axis=1) > 0)
 
-    def save(self, shards: Sequence[ShardHandle]) -> None:
+    def save(
+        self, shards: Sequence[ShardHandle], is_ending: Callable[[], bool] = lambda: False
+    ) -> None:
+        """The first save after a shard has gone is skipped, and so is any at the run's end.
+
+        Shards often go with the learner, as at a reboot, and then the archive is all there is.
+        """
         self._path.mkdir(exist_ok=True)
-        masses: Columns = {}
-        by_age = []
-        for shard in shards:
-            try:
-                pieces = self._save_shard(shard, masses)
-            except ShardLostError:
-                continue
-            by_age += [
-                ((index + 0.5) / len(pieces), piece.entry) for index, piece in enumerate(pieces)
-            ]
+        try:
+            masses: Columns = {}
+            pieces, missing = {}, set()
+            for shard in shards:
+                try:
+                    pieces[shard] = self._save_shard(shard, masses)
+                except ShardLostError:
+                    missing.add(shard)
+            is_new_loss = not missing <= self._missing
+            if not is_ending():
+                self._missing = missing
+            if not (self._manifest and (is_new_loss or (missing and not pieces))):
+                self._commit(pieces, masses)
+        finally:
+            self._remove_unlisted()
+
+    def _commit(self, pieces: dict[ShardHandle, list[_Piece]], masses: Columns) -> None:
+        by_age = [
+            ((index + 0.5) / len(own), piece.entry)
+            for own in pieces.values()
+            for index, piece in enumerate(own)
+        ]
         manifest = {
             "format_version": FORMAT_VERSION,
             "layout": self._layout.to_json(),
             "exponent": self._exponent,
             "pieces": [entry for _, entry in sorted(by_age, key=lambda pair: pair[0])],
-            "masses": (masses_entry := self._write("masses", masses)),
+            "masses": self._write("masses", masses),
         }
         replace_text(self._path / "manifest.json", json.dumps(manifest))
-        needed = {piece.entry["file"] for pieces in self._pieces.values() for piece in pieces}
-        for path in self._path.glob("*.safetensors"):
-            if path.name not in needed and path.name != masses_entry["file"]:
-                path.unlink()
+        self._manifest, self._pieces = manifest, pieces
+
+    def _remove_unlisted(self) -> None:
+        manifest = self._read_manifest()  # whichever a failed save has left on the disk
+        listed = (
+            {entry["file"] for entry in [*manifest["pieces"], manifest["masses"]]}
+            if manifest
+            else set()
+        )
+        for kind in ("unrolls", "masses"):
+            for path in self._path.glob(f"{kind}-*.safetensors"):
+                if path.name not in listed:
+                    path.unlink()
 
     def _save_shard(self, shard: ShardHandle, masses: Columns) -> list[_Piece]:
-        earlier = self._pieces.pop(shard, [])
+        earlier = self._pieces.get(shard, [])
         catalogue = shard.call("catalogue", {}).result()
         if not count(catalogue):
             return []
@@ -113,7 +141,6 @@ class ReplayArchive:
         for piece in pieces:
             index = piece.serials - oldest
             masses[piece.entry["file"]] = catalogue["masses"][index.clip(0)] * (index >= 0)[:, None]
-        self._pieces[shard] = pieces
         return pieces
 
     def _write(self, kind: str, columns: Columns) -> dict[str, str]:
@@ -124,7 +151,6 @@ class ReplayArchive:
         try:
             write_durably(path, data)
         except OSError as error:
-            path.unlink(missing_ok=True)
             raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
         return {"file": path.name, "sha256": hashlib.sha256(data).hexdigest()}
 

@@ -59,7 +59,9 @@ class ReplayKeeper:
             self._thread.join()
 
     def _save(self) -> None:
-        self._archive.save([*self._replay.shards, *self._peer_shards()])
+        self._archive.save(
+            [*self._replay.shards, *self._peer_shards()], lambda: bool(self._stop.reason)
+        )
 
     def _load(self) -> None:
         shards, deadline = self._replay.shards, time.monotonic() + _SHARD_WAIT_SECONDS
@@ -71,7 +73,9 @@ class ReplayKeeper:
         if not self._wait_for(shards_are_in):
             return
         for unrolls in self._archive.load():
-            if len(unrolls["masses"]):
+            if len(unrolls["masses"]) and self._wait_for(
+                lambda: any(shard.status for shard in shards)
+            ):
                 self._insert(unrolls)
             if self._stop.reason:
                 return  # still loading, so no save replaces the whole archive with a part

@@ -16,7 +16,15 @@ from seedbed_protos.settings import SettingError
 
 CONFIG = "config.toml"
 _LAUNCH = "launch.json"
-_OUR_FILES = (CONFIG, _LAUNCH, "progress.jsonl", "episodes.csv", "summary.json", "checkpoints")
+_OUR_FILES = (
+    CONFIG,
+    _LAUNCH,
+    "progress.jsonl",
+    "episodes.csv",
+    "summary.json",
+    "checkpoints",
+    "replay",
+)
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class Saver:
                     f"{' '.join(str(error).split())[:300]}"
                 ) from error
             del self.resumed.training["agent"]
+            _follow_learning_rate(agent, self.resumed.policy.settings["agent"]["learning_rate"])
             torch.set_rng_state(self.resumed.training["random"]["cpu"])
             if agent.device.type == "cuda" and "cuda" in self.resumed.training["random"]:
                 torch.cuda.set_rng_state(self.resumed.training["random"]["cuda"], agent.device)
@@ -64,6 +65,7 @@ class Saver:
         with engine.trainer.paused():
             if not engine.trainer.is_sound:
                 return
+            _require_finite(engine.agent.network)
             weights = snapshot(engine.agent.network)
             state = {"counters": counters.state_dict(), "scores": scores.state_dict()}
             state["random"] = {"cpu": torch.get_rng_state()}
@@ -75,9 +77,6 @@ class Saver:
                     "highest_priority": replay.highest_priority,
                 }
             training = trees.split(state | {"agent": engine.agent.state_dict()})
-        # A finite loss can still have a gradient that is not.
-        if not all(weight.isfinite().all() for weight in weights.values()):
-            raise FloatingPointError("the weights are no longer finite, so they were not saved")
         if scores.on_target:
             policy = self._policy(engine, scores.on_target)
         else:
@@ -97,3 +96,20 @@ class Saver:
     def _policy(self, engine: Engine, scored: Scored) -> SavedPolicy:
         settings = self._settings.to_tree()
         return SavedPolicy(settings, engine.spec, scored.weights, scored.steps, scored.mean_return)
+
+
+def _require_finite(network: torch.nn.Module) -> None:
+    """A finite loss can have a gradient that is not. A buffer, such as a mask, may be infinite."""
+    is_finite = all(parameter.isfinite().all() for parameter in network.parameters())
+    if not is_finite or any(buffer.isnan().any() for buffer in network.buffers()):
+        raise FloatingPointError("the weights are no longer finite, so they were not saved")
+
+
+def _follow_learning_rate(agent: Agent, saved: float) -> None:
+    """torch's optimisers restore their old rate, which would undo --agent.learning-rate."""
+    wanted = agent.config.learning_rate
+    for part in vars(agent).values():
+        if isinstance(part, torch.optim.Optimizer) and wanted != saved:
+            for group in part.param_groups:
+                for key in {"lr", "initial_lr"} & group.keys():
+                    group[key] = group[key] * wanted / saved if saved else wanted

@@ -18,6 +18,7 @@ from seedbed_learner.team.peer_shard import Errands, PeerShard
 from seedbed_learner.unrolls import Columns, count, select
 
 _IDLE_SECONDS = 0.002
+_UPDATES_BETWEEN_CHECKS = 100
 
 
 class Member:
@@ -59,11 +60,13 @@ class Member:
 
     def run(self) -> None:
         agent = self._engine.agent
-        modules = nn.ModuleList(
-            part for part in vars(agent).values() if isinstance(part, nn.Module)
-        )
+        parts = vars(agent).values()
+        parameters = [
+            *nn.ModuleList(part for part in parts if isinstance(part, nn.Module)).parameters()
+        ]
+        parameters += [part for part in parts if isinstance(part, nn.Parameter)]
         try:
-            self._collective.average_gradients_of(modules.parameters(), agent.device)
+            self._collective.average_gradients_of(dict.fromkeys(parameters), agent.device)
             while not (self.states and self.states[0].is_done):
                 self._exchange_news()
                 if not self._update_if_agreed() and not self._is_busy():
@@ -194,7 +197,7 @@ class Member:
             return False
         # Schedules must agree to the step, so they go by the news and not by the live counter.
         engine.trainer.update(
-            self._first_steps + sum(state.steps for state in states), self._share_buffers
+            self._first_steps + sum(state.steps for state in states), self._keep_in_step
         )
         if self._is_round_delivered:
             self._is_round_delivered = False
@@ -202,15 +205,20 @@ class Member:
         engine.dispatcher.wake_from_thread()
         return True
 
-    def _share_buffers(self) -> None:
-        """Normalisers follow each rank's own data, and must not drift apart."""
-        if buffers := [
-            value
-            for value in self._engine.agent.network.state_dict(keep_vars=True).values()
-            if not isinstance(value, nn.Parameter)
-        ]:
-            self._collective.share(None)  # so that a rank that has just failed can say so
-            self._collective.copy_from_first(buffers)
+    def _keep_in_step(self) -> None:
+        """Normalisers follow each rank's own data, so all take rank 0's. Weights are checked."""
+        network = self._engine.agent.network
+        state = network.state_dict(keep_vars=True).values()
+        buffers = [value for value in state if not isinstance(value, nn.Parameter)]
+        checksum = None
+        if self._context.counters.updates % _UPDATES_BETWEEN_CHECKS == 0:
+            checksum = repr([parameter.detach().sum().item() for parameter in network.parameters()])
+        # Also so that a rank that has just failed can say so, before the others wait for it.
+        if (buffers or checksum) and set(self._collective.share(checksum)) != {checksum}:
+            raise TeamError(
+                "the learners' weights differ; an agent must get its gradients by backward"
+            )
+        self._collective.copy_from_first(buffers)
 
     def _attach_errand(self, outgoing: list[News]) -> None:
         if self._rank:

@@ -34,8 +34,12 @@ def make_feed(
     config: ReplayConfig | None,
     rng: np.random.Generator,
     remote: Sequence[Connector] = (),
+    neighbours: int = 1,
 ) -> Feed:
-    """Remote shards, if there are any, take the place of the learner's own."""
+    """Remote shards, if there are any, take the place of the learner's own.
+
+    `neighbours` is the number of learners on this machine, this one included.
+    """
     data, layout = agent.data(agent.config), layout_of(agent)
     if isinstance(data, Queue):
         return QueueFeed(agent, layout, data.max_lag)
@@ -53,7 +57,7 @@ def make_feed(
             connect(opening(layout, windows, capacity, max_bytes)) for connect, capacity in shares
         ]
     else:
-        max_bytes = machine.replay_bytes(config.max_bytes) // config.shards
+        max_bytes = machine.replay_bytes(config.max_bytes, neighbours) // config.shards
         capacities = divide(config.capacity, config.shards)
         shards = [
             LocalShard(Shard(layout, windows, capacity, max_bytes)) for capacity in capacities

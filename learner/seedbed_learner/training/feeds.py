@@ -94,8 +94,10 @@ class ReplayFeed(Feed):
         self._limiter = RateLimiter(samples_per_step, batch_samples)
 
     def room(self) -> int:
-        is_held = not self.replay.accepts or (self._limiter.holds_actions and self.can_draw())
-        return 0 if is_held else UNLIMITED
+        if self._limiter.holds_actions and self.can_draw():
+            self.work.set()  # a remote shard's answer can make the replay ready unannounced
+            return 0
+        return UNLIMITED if self.replay.accepts else 0
 
     def acted(self, steps: float, rows: int) -> None:
         if self.can_draw():
@@ -110,8 +112,6 @@ class ReplayFeed(Feed):
             with torch.no_grad():
                 priorities = self._agent.first_priorities(blind)
         self.replay.insert(unrolls, None if priorities is None else priorities.numpy())
-        if self.owes_update():  # the debt outlasts a lost shard, and this may have refilled it
-            self.work.set()
 
     def can_draw(self) -> bool:
         return self.replay.is_ready

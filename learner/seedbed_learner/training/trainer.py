@@ -12,6 +12,7 @@ from seedbed_learner.agents.interface import Agent, Rounds, Update
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
 from seedbed_learner.training.feeds import Drawn, Feed
+from seedbed_protos.settings import SettingError
 
 
 class Trainer:
@@ -28,8 +29,11 @@ class Trainer:
         self.feed = feed
         self._agent, self._weights, self._counters = agent, weights, counters
         self._prefetcher = prefetcher
-        in_rounds = isinstance(agent.data(agent.config), Rounds)
-        self._publish_interval = 1 if in_rounds else agent.config.publish_interval
+        self._publish_interval = agent.config.publish_interval
+        if self._publish_interval != 1 and isinstance(agent.data(agent.config), Rounds):
+            raise SettingError(
+                "--agent.publish-interval does not apply to an agent that trains in rounds."
+            )
         self._drawn: Drawn | None = None
         self._prefetched: Future[Drawn | None] | None = None
         self._updating = threading.Lock()
