@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from seedbed.on_ray import require_ray
+from seedbed_learner.stopping import ForcedStop
 from seedbed_protos.settings import SettingError, nearest
 
 _COMMANDS = {
@@ -31,13 +32,15 @@ def main(argv: list[str] | None = None) -> int:
     except SettingError as error:
         print(f"seedbed: {error}", file=sys.stderr)
         return 2
+    except ForcedStop:
+        print("seedbed: Quit without waiting for the last save.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 1 if words[0] == "eval" else 0
     except Exception as error:
         # An error that knows its own cause, such as a full disk, gains nothing from a traceback.
-        if not isinstance(error, OSError | FloatingPointError) and not type(
-            error
-        ).__module__.startswith("seedbed"):
+        is_ours = type(error).__module__.startswith("seedbed")
+        if not (is_ours or isinstance(error, OSError | FloatingPointError)):
             traceback.print_exc()
         print(f"seedbed: {type(error).__name__}: {error}", file=sys.stderr)
         return 1

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from seedbed import team
 from seedbed.plan import Plan, make_plan
+from seedbed.settings.launch_config import REMEMBERED
 from seedbed.settings.layers import Layer, merged, normalised
 from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_learner.compute import choose_device
@@ -65,7 +66,13 @@ def resume(path: str | os.PathLike[str], flags: Layer) -> Run:
             "--out does not apply to resume; to branch a run, copy its folder first."
         )
     launch = read_launch(path)
-    return start(launch.command, merged(launch.flags, flags, {"out": str(path), "resume": True}))
+    # Nothing else is taken on the folder's word, least of all which modules to import.
+    remembered = {
+        key: launch.flags[key] for key in (*REMEMBERED, "actors", "replay") if key in launch.flags
+    }
+    if "shards" in flags.get("replay", {}):
+        remembered.get("replay", {}).pop("addresses", None)
+    return start(launch.command, merged(remembered, flags, {"out": str(path), "resume": True}))
 
 
 def start(command: str, flags: Layer) -> Run:

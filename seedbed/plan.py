@@ -190,6 +190,10 @@ def _plan_resume(
 ) -> Plan:
     stored = read_config(path / run_folder.CONFIG)
     for table, key in (("agent", "name"), ("env", "id")):
+        if not isinstance(stored.get(table, {}).get(key), str):
+            raise SettingError(
+                f"{path / run_folder.CONFIG} has lost its [{table}] {key}; put it back."
+            )
         was, now = stored[table][key], given.get(table, {}).get(key, stored[table][key])
         if now != was:
             raise SettingError(f"{path} holds a run of {was}, not of {now}. Choose another --out.")

@@ -120,7 +120,9 @@ def follow_under_torchrun(names: list[str], flags: Layer) -> None:
         _follow(collective, int(os.environ.get("LOCAL_RANK", "0")), allowed, host)
 
 
-def _follow_parent(rank: int, size: int, rendezvous: str, threads: str | None) -> None:
+def _follow_parent(
+    _: ExitStack, rank: int, size: int, rendezvous: str, threads: str | None
+) -> None:
     if threads is None:
         del os.environ["OMP_NUM_THREADS"]  # a child's default, which is meant for actors
     with (

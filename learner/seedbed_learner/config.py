@@ -18,7 +18,7 @@ class RunConfig:
     )
     envs: int = setting(16, "Training environments over all actors.", at_least=1)
     actors: int | None = setting(
-        None, "Actor processes; by default, what the cores allow.", at_least=1
+        None, "Actor processes, or auto on Ray; by default, what the cores allow.", at_least=1
     )
     learners: int = setting(
         1, "Learner processes, one per device, which divide each batch.", at_least=1

@@ -5,6 +5,7 @@ Threads: the main one reports and saves; "serving" runs gRPC and inference; "tra
 """
 
 import logging
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
@@ -174,6 +175,8 @@ class Learner:
                     self._save(is_last=False)
 
     def _wind_down(self) -> None:
+        if self._stop.signal == signal.SIGINT:
+            logger.info("Stopping and saving; Ctrl-C again quits at once.")
         self._core.stop_serving()
         if self._team:
             self._team.wait_until_all_are_quiet()

@@ -59,21 +59,18 @@ class ShardHost:
 
     def start(self, job: ShardJob) -> str:
         """Returns the shard's address."""
-        # Only now, since a node that runs nothing but actors need not have what these import.
+        # Only now, since a node that runs nothing but actors need not have what this imports.
         from seedbed_learner.replay import shard_service
-        from seedbed_learner.stopping import Stop
 
-        self._stop = Stop()
         host = "127.0.0.1" if job.on_loopback else ray.util.get_node_ip_address()
         with tempfile.TemporaryDirectory() as folder:  # the key is needed only to start listening
             job.credentials.adopt(Path(folder))
-            listener = shard_service.listen(Address(host, 0), self._stop)
+            listener = shard_service.listen(Address(host, 0))
         self._resources.callback(listener.close, grace_seconds=0.2)
         return str(listener.address)
 
     def check(self) -> bool:
-        if self._stop.error:
-            raise self._stop.error
+        """It serves for as long as it can answer this."""
         return True
 
     def close(self) -> None:

@@ -43,8 +43,10 @@ class LaunchConfig:
         """For actors, and for Prometheus."""
         listen, metrics = _DEFAULT_ADDRESSES[command]
         address = Address.parse(self.listen or listen, "--listen")
-        require_protected(address, self.allow_unauthenticated)
-        return address, Address.parse(self.metrics or metrics, "--metrics")
+        metrics_address = Address.parse(self.metrics or metrics, "--metrics")
+        for each in (address, metrics_address):
+            require_protected(each, self.allow_unauthenticated)
+        return address, metrics_address
 
 
 @dataclass(frozen=True)

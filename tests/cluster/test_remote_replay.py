@@ -103,9 +103,7 @@ def test_a_run_waits_for_shards_outlives_one_and_resumes_without_them(start, out
 
     allowed = ("--allow-module=tasks", "--allow-module=instruments")
     steps = f"--steps={summary(out)['steps'] + 100}"
-    assert (
-        main(["resume", str(out), *allowed, steps, "--replay.addresses=", "--replay.shards=3"]) == 0
-    )
+    assert main(["resume", str(out), *allowed, steps, "--replay.shards=3"]) == 0
     assert summary(out)["replay_size"] > 1_900
 
 

@@ -45,6 +45,9 @@ class Idle(seedbed.Agent):
     def _suffer(self, place):
         if self.config.trouble == f"raise in {place}":
             raise RuntimeError(f"a bug in {place}")
+        if self.config.trouble == f"hang in {place}":
+            print("stuck", flush=True)
+            time.sleep(3_600)
         if self.config.trouble == f"slow {place}":
             time.sleep(0.02)
 

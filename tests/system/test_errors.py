@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import socket
 import threading
 
@@ -58,6 +59,7 @@ from seedbed.cli import main
         ("train ppo CartPole-v1 --replay.addresses 127.0.0.1:1", "no replay"),
         ("replay --listen 0.0.0.0:0", "SEEDBED_TOKEN"),
         ("replay --lisen 127.0.0.1:0", "Did you mean --listen?"),
+        ("train dqn CartPole-v1 --metrics 0.0.0.0:0", "SEEDBED_TOKEN"),
         ("train dqn CartPole-v1 --resume", "--out"),
         ("train --config missing.toml", "missing.toml"),
         ("resume missing", "no such folder"),
@@ -149,3 +151,26 @@ def test_a_folders_modules_are_imported_only_when_allowed_and_needed(out, capfd)
     with pytest.raises(seedbed.SettingError, match="--allow-module instruments"):
         seedbed.load(own)
     assert seedbed.load(own, allow_modules=["instruments"]).act([0, 0, 0, 0]) in (0, 1)
+
+
+def test_a_folder_cannot_allow_its_own_modules(out, capfd):
+    seedbed.train("dqn", "CartPole-v1", steps=100, out=out)
+    launch, config = json.loads((out / "launch.json").read_text()), out / "config.toml"
+    (out / "launch.json").write_text(json.dumps(launch | {"flags": {"allow_module": ["tasks"]}}))
+    config.write_text(config.read_text().replace('name = "dqn"', 'name = "tasks:not-a-class"'))
+    assert main(["resume", str(out)]) == 2
+    assert "--allow-module tasks" in capfd.readouterr().err
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_stuck_update(start, out):
+    train = start(
+        "train", "instruments:Idle", "CartPole-v1", "--agent.trouble=hang in update", "--out", out
+    )
+    train.expect("stuck")
+    children = train.children()
+
+    train.signal(signal.SIGINT)
+    train.expect("Stopping")
+    train.signal(signal.SIGINT)
+    assert "Quit without waiting" in train.wait(1)
+    wait_for(lambda: all(map(is_gone, children)))
