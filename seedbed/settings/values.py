@@ -33,8 +33,8 @@ def field_types(config: type) -> dict[str, Any]:
     for name, kind in kinds.items():
         if not _is_supported(kind):
             raise SettingError(
-                f"{config.__qualname__}.{name} is a {kind}, which no flag can give. A setting is "
-                "an int, float, bool, str, dict, Literal[...] or tuple[X, ...], each perhaps | None."
+                f"{config.__qualname__}.{name} is a {kind}, which no flag can give. Use int, "
+                "float, bool, str, dict, Literal[...] or tuple[X, ...], each perhaps | None."
             )
     return kinds
 
