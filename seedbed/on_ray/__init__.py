@@ -9,4 +9,4 @@ def require_ray() -> None:
     """Call this before importing a module of this package that needs Ray."""
     spec = find_spec("ray")
     if spec is None or spec.origin is None:  # a plain folder named ray has no origin
-        raise SettingError("--ray needs Ray, which is not installed: pip install 'seedbed[ray]'")
+        raise SettingError("--ray needs Ray. In Seedbed's checkout, run: pip install '.[ray]'")

@@ -103,7 +103,7 @@ def test_a_cluster_that_is_not_there_is_reported_at_once(free_address, capsys, o
 def test_a_missing_extra_gets_the_install_command(words, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert main(words.split()) == 2
-    assert "pip install 'seedbed[ray]'" in capsys.readouterr().err
+    assert "pip install '.[ray]'" in capsys.readouterr().err
 
 
 def test_auto_is_remembered_and_is_no_setting():
