@@ -34,12 +34,14 @@ def choose_preset(agent: str, env_id: str, spec: EnvSpec | None) -> str:
     kinds = ["atari"] if is_atari(env_id) else []
     if spec:
         sides = [min(field.shape[1:]) for field in spec.fields if field.is_image]
-        if sides:
-            kinds.append("image" if max(sides) >= _LARGE_IMAGE_SIDE else "small-image")
-        if spec.actions.kind == "continuous":
-            kinds.append("continuous")
-        if spec.seats > 1:
-            kinds.append("game")
+        is_continuous = spec.actions.kind == "continuous"
+        fits = {
+            "image": max(sides, default=0) >= _LARGE_IMAGE_SIDE,
+            "game": spec.seats > 1 and not is_continuous,  # before small images: a board is one
+            "small-image": bool(sides),
+            "continuous": is_continuous,
+        }
+        kinds += [kind for kind, is_fit in fits.items() if is_fit]
     return next((kind for kind in kinds if kind in presets), "vector")
 
 

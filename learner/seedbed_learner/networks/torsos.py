@@ -14,6 +14,8 @@ from seedbed_protos.spec import Field
 from seedbed_protos.user_modules import import_object
 
 TORSOS = ("auto", "mlp", "small", "nature", "data-efficient", "impala")
+# On a tic-tac-toe board a 3x3 filter has one position, so it would only be a narrow dense layer.
+_SMALLEST_CONVOLVED_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ def _choose(field: Field, options: TorsoOptions) -> str:
     side = min(field.shape[1:])
     if side >= convolutions.smallest_side(convolutions.NATURE):
         return options.large_images
-    return "small" if side >= 3 else "mlp"
+    return "small" if side >= _SMALLEST_CONVOLVED_SIDE else "mlp"
 
 
 def _image_stack(field: Field, name: str, options: TorsoOptions) -> nn.Module:

@@ -1,0 +1,110 @@
+"""The table and the curves of `make learn`."""
+
+import math
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+from PIL import Image
+
+from learn_runs import Result
+from learn_tasks import TASKS, Task
+from seedbed_learner.agents.catalogue import BUILT_IN
+
+Results = dict[str, list[Result]]  # by task name, in the order of the seeds
+
+_HEADINGS = (
+    "Environment",
+    "Agent",
+    "Target",
+    "Met",
+    "Fresh episodes",
+    "Run's own evaluation",
+    "Steps, thousands",
+    "Seconds",
+)
+_COLOURS = {agent: f"C{index}" for index, agent in enumerate(BUILT_IN)}
+_COLUMNS = 3
+
+
+def is_met(task: Task, results: list[Result]) -> bool:
+    return _seeds_met(task, results) >= task.seeds - task.may_miss
+
+
+def table(results: Results) -> str:
+    rows = [_HEADINGS, ("---",) * len(_HEADINGS)]
+    rows += [_row(task, results[task.name]) for task in TASKS if task.name in results]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def draw(results: Results, path: Path) -> None:
+    """A panel for each environment. Self-play in a game that one side loses has no curve."""
+    tasks = [task for task in TASKS if task.name in results and not task.against_random]
+    titles = list(dict.fromkeys(task.title for task in tasks))
+    rows = math.ceil((len(titles) + 1) / _COLUMNS)
+    figure = Figure(figsize=(4 * _COLUMNS, 2.7 * rows), layout="constrained")
+    for index, title in enumerate(titles, 1):
+        axes = figure.add_subplot(rows, _COLUMNS, index, title=title, xlabel="steps")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        for task in (task for task in tasks if task.title == title):
+            if task.target is not None:
+                axes.axhline(task.target, color="grey", linestyle="--", linewidth=1)
+            for result in results[task.name]:
+                colour = _COLOURS[task.agent]
+                axes.plot(*zip(*result.curve, strict=True), color=colour, linewidth=1)
+                axes.plot(result.steps, result.fresh[0], "o", color=colour, markersize=4)
+    legend = figure.add_subplot(rows, _COLUMNS, len(titles) + 1)
+    legend.axis("off")
+    legend.legend(handles=_legend(), loc="center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=80)
+    Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)  # a third of the size
+
+
+def _legend() -> list[Line2D]:
+    return [
+        *(Line2D([], [], color=colour, label=agent) for agent, colour in _COLOURS.items()),
+        Line2D([], [], color="black", linewidth=1, label="training return"),
+        Line2D([], [], color="black", marker="o", linestyle="", label="fresh episodes"),
+        Line2D([], [], color="grey", linestyle="--", label="target"),
+    ]
+
+
+def _seeds_met(task: Task, results: list[Result]) -> int:
+    def is_in_time(result: Result) -> bool:
+        if task.milestone is None:
+            return True
+        return result.at_milestone is not None and result.at_milestone >= task.milestone[1]
+
+    return sum(all(map(task.is_met_by, result.fresh)) and is_in_time(result) for result in results)
+
+
+def _row(task: Task, results: list[Result]) -> tuple[str, ...]:
+    target = "" if task.target is None else f"{task.target:g}"
+    fresh = [_number(result.fresh[0]) for result in results]
+    own = [_number(result.own) for result in results]
+    if task.against_random:
+        target = f"loses under {task.target:.0%}"
+        fresh = ["loses {:.1%} moving first, {:.1%} second".format(*r.fresh) for r in results]
+    if task.milestone:
+        seconds, due = task.milestone
+        target += f"; {due:g} by {seconds} s"
+        own = [f"{_number(r.own)}; {_number(r.at_milestone)} by {seconds} s" for r in results]
+    met = f"{_seeds_met(task, results)} of {len(results)}"
+    return (
+        task.title,
+        f"`{task.agent}`",
+        target,
+        "" if task.target is None else met if is_met(task, results) else f"**{met}**",
+        ", ".join(fresh),
+        ", ".join(own),
+        ", ".join(_number(result.steps / 1_000) for result in results),
+        ", ".join(f"{result.seconds:.0f}" for result in results),
+    )
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
