@@ -106,7 +106,8 @@ def test_a_runs_config_repeats_its_settings(out, tmp_path):
 
 def test_resume_goes_on_with_weights_optimiser_and_counters(out):
     replay = {"min_size": 200, "samples_per_step": 4}
-    seedbed.train("dqn", "CartPole-v1", steps=2_000, replay=replay, out=out)
+    agent = {"name": "dqn", "normalise_observations": False}
+    seedbed.train(agent, "CartPole-v1", steps=2_000, replay=replay, out=out)
     before, lines = newest_checkpoint(out), progress(out)
     # At a learning rate of zero, any change in the weights means that they were not restored.
     assert (
