@@ -50,5 +50,8 @@ def measure(process: psutil.Popen, folder: Path) -> dict:
     while not (path.exists() and path.stat().st_size > size):
         require_alive(process, folder)
         time.sleep(0.02)
-    usage = {"memory": process.memory_info().rss, "cpu": sum(process.cpu_times()[:2])}
+    memory = process.memory_info()
+    # The kernel may drop a library's idle pages at any time, so a leak shows best without them.
+    usage = {"memory": memory.rss, "own_memory": memory.rss - memory.shared}
+    usage["cpu"] = sum(process.cpu_times()[:2])
     return json.loads(path.read_text().splitlines()[-1]) | usage

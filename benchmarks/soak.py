@@ -34,7 +34,7 @@ def soak(minutes: float, folder: Path) -> list[dict]:
                 if (line := processes.measure(learner, folder))["steps"] > CAPACITY:
                     lines.append(line)
                     print(
-                        {key: line[key] for key in ("seconds", "steps", "memory", "cpu")},
+                        {key: line[key] for key in ("seconds", "steps", "own_memory", "cpu")},
                         file=sys.stderr,
                     )
             return lines
@@ -43,7 +43,7 @@ def soak(minutes: float, folder: Path) -> list[dict]:
 def figures(window: list[dict]) -> dict[str, float]:
     first, last = window[0], window[-1]
     return {
-        "memory, MB": statistics.median(line["memory"] for line in window) / 1e6,
+        "own memory, MB": statistics.median(line["own_memory"] for line in window) / 1e6,
         "frames/s": (last["frames"] - first["frames"]) / (last["seconds"] - first["seconds"]),
     }
 
