@@ -1,7 +1,7 @@
 """Every agent learns tasks with known answers, through real actors.
 
 An untrained greedy policy gets some of these right by chance, so each run has a fixed length, and
-its last training episodes must be right too.
+its last training episodes must be right too. The runs are in lockstep, so timing cannot fail one.
 """
 
 import pytest
@@ -24,7 +24,9 @@ AGENTS = {
 def train_on(train, agent, task, steps, **settings):
     replay = {} if agent in ("vtrace", "ppo") else {"min_size": 500, "samples_per_step": 2}
     table = {"name": agent} | SMALL | AGENTS[agent] | settings
-    return train(table, task, steps=steps, envs=64, replay=replay)
+    if agent == "vtrace":  # at a constant rate this high, a solved policy can fall apart again
+        table["anneal_steps"] = steps
+    return train(table, task, steps=steps, envs=64, replay=replay, deterministic=True)
 
 
 def greedy_returns(run, module="tasks", episodes=20):
