@@ -24,7 +24,7 @@ def witnessed(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("agent", "actors"),
     [
-        ("VTrace", 3),
+        pytest.param("VTrace", 3, marks=pytest.mark.slow),
         ("PPO", 1),
         pytest.param("VTrace", 1, marks=pytest.mark.slow),
         pytest.param("PPO", 3, marks=pytest.mark.slow),
