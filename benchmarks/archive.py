@@ -17,6 +17,7 @@ from load_generator import Recording
 from seedbed_learner import compute
 from seedbed_learner.agents.interface import AgentConfig
 from seedbed_learner.config import ReplayConfig
+from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.serving.server import Request, Server
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.storage.replay_archive import ReplayArchive
@@ -39,9 +40,9 @@ class Bench:
         feed = make_feed(agent, ReplayConfig(capacity, shards=2), np.random.default_rng(0))
         self.replay = feed.replay
         self.archive = ReplayArchive(folder, feed.layout, self.replay.exponent)
-        self._server = Server(
-            agent, feed.layout, WeightMailbox(agent.network, 0), feed, Counters(), print
-        )
+        weights = WeightMailbox(agent.network, 0)
+        policy = LanePolicy(agent, weights.network, greedy=False)
+        self._server = Server(agent, policy, feed.layout, weights, feed, Counters(), print)
         self._slots, self._decoder = self._server.join(ENVS), RowDecoder(spec, ENVS)
         self._messages = itertools.cycle(recording.messages)
 

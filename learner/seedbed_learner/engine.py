@@ -14,6 +14,7 @@ from seedbed_learner.replay.remote import RemoteShard
 from seedbed_learner.serving.dispatcher import Dispatcher
 from seedbed_learner.serving.evaluator import Evaluator
 from seedbed_learner.serving.lockstep import LockstepDispatcher
+from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.serving.server import Server
 from seedbed_learner.serving.weights import WeightMailbox, snapshot
 from seedbed_learner.team.intake import TeamIntake
@@ -110,6 +111,7 @@ class Engine:
         context = self._context
         server = Server(
             self.agent,
+            LanePolicy(self.agent, self._weights.network, greedy=False),
             self.feed.layout,
             self._weights,
             self.intake,

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from seedbed_learner.agents.interface import Agent, AgentConfig, Decision, Update
+from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.serving.server import Request, Server
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
@@ -95,8 +96,9 @@ class Tape:
         self.layout = self.feed.layout
         self.counters = Counters()
         self.weights = WeightMailbox(self.agent.network, 0)
+        policy = LanePolicy(self.agent, self.weights.network, greedy=False)
         self.server = Server(
-            self.agent, self.layout, self.weights, self.feed, self.counters, [].append
+            self.agent, policy, self.layout, self.weights, self.feed, self.counters, [].append
         )
         self.rng = np.random.default_rng(seed)
         self.rows = {}

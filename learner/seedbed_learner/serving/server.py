@@ -35,6 +35,7 @@ class Server:
     def __init__(
         self,
         agent: Agent,
+        policy: LanePolicy,
         layout: Layout,
         weights: WeightMailbox,
         feed: Intake,
@@ -44,7 +45,7 @@ class Server:
         self._spec, self._weights, self._feed, self._counters = agent.spec, weights, feed, counters
         self._on_episodes = on_episodes
         self._data = agent.data(agent.config)
-        self._policy = LanePolicy(agent, weights.network, greedy=False)
+        self._policy = policy
         self._builder = UnrollBuilder(layout)
         self._max_lane_memory = machine.memory_bytes() * _LANES_SHARE_OF_MEMORY
         self._lane_bytes = _lane_bytes(layout, agent.state_size)
