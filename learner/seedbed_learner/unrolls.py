@@ -71,6 +71,11 @@ def select(columns: Columns, index: np.ndarray | slice) -> Columns:
     return {name: column[index] for name, column in columns.items()}
 
 
+def take(columns: Columns, index: np.ndarray) -> Columns:
+    """`select` for integers, and several times as fast on narrow columns."""
+    return {name: column.take(index, axis=0) for name, column in columns.items()}
+
+
 def join(parts: list[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]

@@ -4,6 +4,7 @@ Packed, a field is an array with one entry per row: the values themselves, their
 dtype object) the bytes of a compressed frame.
 """
 
+import functools
 import math
 import os
 import struct
@@ -69,27 +70,41 @@ def to_proto(field: Field, values: np.ndarray) -> pb.Array:
     return pb.Array(codec=field.codec, data=packed.tobytes())
 
 
-def from_proto(field: Field, array: pb.Array, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Check an array from a peer. Returns its values [rows, *field.shape] and its packed form."""
-    if array.codec != field.codec:
-        raise ProtocolError(f"{field.name} must be sent as {pb.Codec.Name(field.codec)}")
-    if field.codec == pb.CODEC_LZ4:
-        frames = list(array.frames)
+class ArrayDecoder:
+    """Checks one field's arrays from a peer. What follows from the field is worked out once."""
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self._codec = field.codec
+
+    def decode(self, array: pb.Array, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values [rows, *field.shape] and their packed form."""
+        field = self.field
+        if array.codec != self._codec:
+            raise ProtocolError(f"{field.name} must be sent as {pb.Codec.Name(self._codec)}")
+        if self._codec == pb.CODEC_RAW:
+            values = from_bytes(field.name, array.data, field.dtype, (rows, *field.shape))
+            return values, values
+        if self._codec == pb.CODEC_BITS:
+            packed = from_bytes(field.name, array.data, "uint8", (rows, -(-field.nbytes // 8)))
+            return unpack(field, packed), packed
+        frames = array.frames[:]
         if len(frames) != rows:
             raise ProtocolError(f"{field.name} has {len(frames)} frames for {rows} rows")
         return _unpack_checked(field, frames), _objects(frames, rows)
-    if field.codec == pb.CODEC_BITS:
-        packed = from_bytes(field.name, array.data, "uint8", (rows, -(-field.nbytes // 8)))
-    else:
-        packed = from_bytes(field.name, array.data, field.dtype, (rows, *field.shape))
-    return unpack(field, packed), packed
 
 
 def from_bytes(name: str, data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
-    expected = math.prod(shape) * np.dtype(dtype).itemsize
+    parsed = _dtype(dtype)
+    expected = math.prod(shape) * parsed.itemsize
     if len(data) != expected:
         raise ProtocolError(f"{name} has {len(data)} bytes, but {dtype}{shape} takes {expected}")
-    return np.frombuffer(bytearray(data), dtype).reshape(shape)
+    return np.ndarray(shape, parsed, bytearray(data))
+
+
+@functools.cache
+def _dtype(name: str) -> np.dtype:
+    return np.dtype(name)
 
 
 def _objects(frames: Iterable[bytes], count: int) -> np.ndarray:

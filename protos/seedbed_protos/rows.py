@@ -19,6 +19,11 @@ MAX_VALUE = float(np.finfo(np.float32).max)
 # The most that a uint32 count of such rewards adds up to. Means and variances of it stay finite.
 _MAX_RETURN = MAX_VALUE * 2**32
 
+# For `bytes.translate`, by kind: whether the lane must be in an episode before the row (2 for what
+# is no kind, which no lane matches), and whether it is in one after.
+_IN_EPISODE_BEFORE = bytes([0, 1, 1, 1]).ljust(256, b"\2")
+_IN_EPISODE_AFTER = bytes([1, 1]).ljust(256, b"\0")
+
 
 @dataclass
 class Episodes:
@@ -104,53 +109,65 @@ class RowDecoder:
                 f"{MAX_MESSAGE_BYTES}; give each actor fewer environments"
             )
         self._spec, self._envs = spec, envs
-        self._in_episode = np.zeros(lanes, bool)
+        self._in_episode = np.zeros(lanes, np.uint8)
+        self._every_lane = np.arange(lanes)
+        self._every_lane_as_sent = _bytes(self._every_lane, "uint32")
+        self._arrays = [codec.ArrayDecoder(part) for part in spec.fields]
+        self._mask = codec.ArrayDecoder(spec.mask_field)
 
     def decode(self, message: pb.Rows) -> Rows:
-        spec, count = self._spec, len(message.kinds)
-        lanes = codec.from_bytes("lanes", message.lanes, "uint32", (count,)).astype(np.intp)
-        if not count or lanes[-1] >= len(self._in_episode) or (lanes[1:] <= lanes[:-1]).any():
-            raise ProtocolError(f"lanes must rise and stay below {len(self._in_episode)}")
-        kind = codec.from_bytes("kinds", message.kinds, "uint8", (count,))
-        if kind.max() > TRUNCATED or ((kind == FIRST) == self._in_episode[lanes]).any():
+        kinds = message.kinds
+        count = len(kinds)
+        lanes = self._decode_lanes(message.lanes, count)
+        sent = slice(None) if count == len(self._in_episode) else lanes
+        if kinds.translate(_IN_EPISODE_BEFORE) != self._in_episode[sent].tobytes():
             raise ProtocolError("a lane's rows must go: first, any mid rows, terminal or truncated")
+        kind = codec.from_bytes("kinds", kinds, "uint8", (count,))
         reward = codec.from_bytes("rewards", message.rewards, "float32", (count,))
         rows = Rows(lanes, kind, _finite("rewards", reward), {})
         self._decode_observation(message, rows)
-        if spec.masked:
-            rows.mask = legal_choices(
-                spec, codec.from_proto(spec.mask_field, message.mask, count)[0]
-            )
-        if message.cuts:
-            rows.cut = codec.from_bytes("cuts", message.cuts, "uint8", (count,)) != 0
-        if message.episodes.envs:
-            rows.episodes = self._decode_episodes(message.episodes)
-        self._in_episode[lanes] = kind < TERMINAL
+        if self._spec.masked:
+            rows.mask = legal_choices(self._spec, self._mask.decode(message.mask, count)[0])
+        if cuts := message.cuts:
+            rows.cut = codec.from_bytes("cuts", cuts, "uint8", (count,)) != 0
+        if (episodes := message.episodes).envs:
+            rows.episodes = self._decode_episodes(episodes)
+        self._in_episode[sent] = np.frombuffer(kinds.translate(_IN_EPISODE_AFTER), np.uint8)
         return rows
 
+    def _decode_lanes(self, data: bytes, count: int) -> np.ndarray:
+        if count == len(self._every_lane) > 0 and data == self._every_lane_as_sent:
+            return self._every_lane.copy()
+        lanes = codec.from_bytes("lanes", data, "uint32", (count,)).astype(np.intp)
+        if not count or lanes[-1] >= len(self._in_episode) or not _rises(lanes):
+            raise ProtocolError(f"lanes must rise and stay below {len(self._in_episode)}")
+        return lanes
+
     def _decode_observation(self, message: pb.Rows, rows: Rows) -> None:
-        fields = self._spec.fields
-        if len(message.observation) != len(fields):
-            raise ProtocolError(f"{len(message.observation)} arrays came for {len(fields)} fields")
-        for part, array in zip(fields, message.observation, strict=True):
-            values, rows.packed[part.name] = codec.from_proto(part, array, len(rows))
-            if part.categories and ((values < 0) | (values >= part.categories)).any():
+        arrays = message.observation
+        if len(arrays) != len(self._arrays):
+            raise ProtocolError(f"{len(arrays)} arrays came for {len(self._arrays)} fields")
+        for index, decoder in enumerate(self._arrays):
+            part = decoder.field
+            values, rows.packed[part.name] = decoder.decode(arrays[index], len(rows.kind))
+            if part.categories and not _all((values >= 0) & (values < part.categories)):
                 raise ProtocolError(f"{part.name} has a value outside its {part.categories}")
             rows.observation[part.name] = _finite(part.name, values)
 
     def _decode_episodes(self, message: pb.Episodes) -> Episodes:
         shape = (len(message.envs) // 4,)
         envs = codec.from_bytes("episode envs", message.envs, "uint32", shape)
-        if envs.max() >= self._envs:
-            raise ProtocolError(f"an episode names environment {envs.max()} of {self._envs}")
-        if (envs[1:] <= envs[:-1]).any():
+        rises = _rises(envs)
+        if (highest := envs[-1] if rises else envs.max()) >= self._envs:
+            raise ProtocolError(f"an episode names environment {highest} of {self._envs}")
+        if not rises:
             raise ProtocolError("the environments of a message's episodes must rise")
         returns = codec.from_bytes("returns", message.returns, "float64", shape)
         return Episodes(
             envs,
             _finite("returns", returns, _MAX_RETURN),
             codec.from_bytes("lengths", message.lengths, "uint32", shape),
-            _decode_info(message, shape),
+            _decode_info(message, shape) if message.info else {},
         )
 
 
@@ -174,6 +191,8 @@ def legal_choices(spec: EnvSpec, mask: np.ndarray) -> np.ndarray:
     Agents can then take a maximum or a softmax over any row. mask: bool [N, actions.size]
     """
     choices = spec.actions.choices
+    if len(choices) == 1:
+        return mask | ~mask.any(axis=1, keepdims=True)
     has_choice = np.logical_or.reduceat(mask, np.cumsum((0, *choices[:-1])), axis=1)
     return mask | np.repeat(~has_choice, choices, axis=1)
 
@@ -182,9 +201,21 @@ def _bytes(values: np.ndarray, dtype: str) -> bytes:
     return np.asarray(values, dtype).tobytes()
 
 
+def _all(truths: np.ndarray) -> bool:
+    """On a message's few values, `all` spends several times as long in setting itself up."""
+    return 0 not in truths.tobytes()
+
+
+def _rises(values: np.ndarray) -> bool:
+    return len(values) < 2 or _all(values[1:] > values[:-1])
+
+
 def _finite(name: str, values: np.ndarray, limit: float = MAX_VALUE) -> np.ndarray:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise ProtocolError(f"{name} holds a NaN or an infinity")
-    if values.dtype == np.float64 and np.abs(values).max() > limit:
+    if values.dtype.kind != "f":
+        return values
+    # A NaN fails the comparison too, and narrower types cannot pass the limit.
+    if _all(np.abs(values) <= limit if values.itemsize == 8 else np.isfinite(values)):
+        return values
+    if np.isfinite(values).all():
         raise ProtocolError(f"{name} holds a value beyond {limit:.2g}")
-    return values
+    raise ProtocolError(f"{name} holds a NaN or an infinity")

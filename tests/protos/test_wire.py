@@ -61,7 +61,7 @@ def some_rows(**changes):
 def test_arrays_survive_the_wire_and_storage(field, count, seed, most):
     values = noise(field, count, seed, most)
     sent = pb.Array.FromString(codec.to_proto(field, values).SerializeToString())
-    arrived, packed = codec.from_proto(field, sent, count)
+    arrived, packed = codec.ArrayDecoder(field).decode(sent, count)
     np.testing.assert_array_equal(arrived, values, strict=True)
     windows = np.array([[0, count - 1], [count // 2, 0]])
     np.testing.assert_array_equal(
@@ -74,7 +74,9 @@ def test_large_frames_of_pure_noise_survive(shape):
     field = Field("x", "uint8", shape)
     values = noise(field, 2, most=256)
     assert field.codec == pb.CODEC_LZ4
-    assert np.array_equal(codec.from_proto(field, codec.to_proto(field, values), 2)[0], values)
+    assert np.array_equal(
+        codec.ArrayDecoder(field).decode(codec.to_proto(field, values), 2)[0], values
+    )
 
 
 def test_booleans_travel_as_bits():
@@ -104,7 +106,7 @@ def block(size):
 )
 def test_frames_of_the_wrong_size_are_refused(frames):
     with pytest.raises(ProtocolError, match="image"):
-        codec.from_proto(IMAGE, pb.Array(codec=pb.CODEC_LZ4, frames=frames), 2)
+        codec.ArrayDecoder(IMAGE).decode(pb.Array(codec=pb.CODEC_LZ4, frames=frames), 2)
 
 
 def test_rows_survive_the_wire():

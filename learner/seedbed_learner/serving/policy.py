@@ -1,10 +1,12 @@
 """Inference over lanes that each remember their episode."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from seedbed_learner.agents.interface import Acting, Agent
 from seedbed_learner.batches import Inputs
@@ -33,10 +35,14 @@ class LanePolicy:
         self.network = network
         self._agent, self._spec, self._greedy = agent, agent.spec, greedy
         spec = agent.spec
+        self._action_shape, self._action_dtype = spec.actions.shape, np.dtype(spec.actions.dtype)
+        self._tensor: Callable[[np.ndarray], Tensor] = torch.from_numpy
+        if agent.device.type != "cpu":
+            self._tensor = partial(to_tensor, device=agent.device)
         self.slots = SlotPool(spec.seats)
         self._age = np.zeros(0, np.int64)  # of the lane's next row
         self._spread = np.zeros(0, np.float32)
-        self._action = np.zeros((0, *spec.actions.shape), spec.actions.dtype)
+        self._action = np.zeros((0, *self._action_shape), self._action_dtype)
         self._state = np.zeros((0, agent.state_size), np.float32)
         # A ring per lane, in which the row of age a lies at a % stack.
         self._frames = {
@@ -62,29 +68,30 @@ class LanePolicy:
             self._state[slots] = acted.next_state
         return acted
 
-    @torch.no_grad()
     def consider(self, slots: np.ndarray, rows: Rows, steps: int) -> Acted:
         """Like `act`, but the lanes do not move on: the same rows may be given again."""
-        device = self._agent.device
+        tensor = self._tensor
         first = rows.kind == FIRST
         reward = rows.reward
-        if first.any():
-            self._forget(slots[first])
-            reward = np.where(first, np.float32(0), reward)
-        age, previous_action, state = self._age[slots], self._action[slots], self._state[slots]
+        if len(beginning := first.nonzero()[0]):
+            self._forget(slots[beginning])
+            reward = reward.copy()
+            reward[beginning] = 0
+        age, previous_action = self._age[slots], self._action.take(slots, axis=0)
+        if self._agent.state_size:
+            state = self._state.take(slots, axis=0)
+        else:
+            state = np.empty((len(slots), 0), np.float32)
         inputs = Inputs(
-            {
-                name: to_tensor(stack, device)
-                for name, stack in self._stacks(slots, rows, age).items()
-            },
-            None if rows.mask is None else to_tensor(rows.mask, device),
-            action_tensor(previous_action, device),
-            to_tensor(reward, device),
-            to_tensor(first, device),
+            {name: tensor(stack) for name, stack in self._stacks(slots, rows, age).items()},
+            None if rows.mask is None else tensor(rows.mask),
+            action_tensor(previous_action, self._agent.device),
+            tensor(reward),
+            tensor(first),
         )
-        spreads = to_tensor(self._spread[slots], device)
-        acting = Acting(inputs, to_tensor(state, device), self._greedy, steps, spreads)
-        decision = self._agent.act(self.network, acting)
+        acting = Acting(inputs, tensor(state), self._greedy, steps, tensor(self._spread[slots]))
+        with torch.set_grad_enabled(False):
+            decision = self._agent.act(self.network, acting)
         return Acted(
             self._checked(decision.action.cpu().numpy(), len(slots)),
             {name: extra.cpu().numpy() for name, extra in decision.extras.items()},
@@ -97,7 +104,8 @@ class LanePolicy:
 
     def _forget(self, slots: np.ndarray) -> None:
         for memory in (self._age, self._action, self._state, *self._frames.values()):
-            memory[slots] = 0
+            if memory.size:
+                memory[slots] = 0
 
     def _stacks(self, slots: np.ndarray, rows: Rows, age: np.ndarray) -> dict[str, np.ndarray]:
         stack = self._spec.stack
@@ -114,10 +122,9 @@ class LanePolicy:
         return stacks
 
     def _checked(self, action: np.ndarray, rows: int) -> np.ndarray:
-        actions = self._spec.actions
-        if action.shape != (rows, *actions.shape):
+        if action.shape != (rows, *self._action_shape):
             raise ValueError(
                 f"{type(self._agent).__name__}.act returned actions of shape {action.shape}; "
-                f"{(rows, *actions.shape)} was expected"
+                f"{(rows, *self._action_shape)} was expected"
             )
-        return action.astype(actions.dtype)
+        return action.astype(self._action_dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from seedbed_protos.rows import TERMINAL, Episodes, Rows
 # Their arrays grow by half at a time, and are copied as they do.
 _LANES_SHARE_OF_MEMORY = 0.4
 _ROW_OVERHEAD_BYTES = 32
+_NO_AGE = np.uint8(0)
 
 
 @dataclass
@@ -96,21 +98,23 @@ class Server:
             self._feed.add(unrolls)
 
     def _columns(self, rows: Rows, acted: Acted) -> Columns:
-        columns = {OBSERVATION + name: packed for name, packed in rows.packed.items()}
+        """A scalar stands for a column that is the same in every row."""
+        columns: dict[str, Any] = {OBSERVATION + name: part for name, part in rows.packed.items()}
         columns["kind"], columns["reward"], columns["action"] = (
             rows.kind,
             acted.reward,
             acted.action,
         )
-        columns["cut"] = np.zeros(len(rows), bool) if rows.cut is None else rows.cut
-        columns["age"] = np.minimum(acted.age, self._spec.stack - 1).astype(np.uint8)
+        columns["cut"] = np.False_ if rows.cut is None else rows.cut
+        oldest = self._spec.stack - 1
+        columns["age"] = np.minimum(acted.age, oldest).astype(np.uint8) if oldest else _NO_AGE
         if rows.mask is not None:
             columns["mask"] = codec.pack(self._spec.mask_field, rows.mask)
         if not isinstance(self._data, WindowReplay):
             columns["previous_action"] = acted.previous_action
             columns |= {EXTRAS + name: extra for name, extra in acted.extras.items()}
         if isinstance(self._data, Queue):
-            columns["version"] = np.full(len(rows), self._weights.version)
+            columns["version"] = np.int64(self._weights.version)
         return columns
 
 
@@ -131,13 +135,15 @@ def _merged(requests: list[Request]) -> tuple[np.ndarray, Rows]:
     parts = [request.rows for request in requests]
     slots = np.concatenate([request.slots for request in requests])
     masks = [part.mask for part in parts if part.mask is not None]
-    cuts = [np.zeros(len(part), bool) if part.cut is None else part.cut for part in parts]
+    cuts = []
+    if any(part.cut is not None for part in parts):
+        cuts = [np.zeros(len(part), bool) if part.cut is None else part.cut for part in parts]
     return slots, Rows(
         lanes=slots,
         kind=np.concatenate([part.kind for part in parts]),
         reward=np.concatenate([part.reward for part in parts]),
         observation=join([part.observation for part in parts]),
         mask=np.concatenate(masks) if masks else None,
-        cut=np.concatenate(cuts),
+        cut=np.concatenate(cuts) if cuts else None,
         packed=join([part.packed for part in parts]),
     )

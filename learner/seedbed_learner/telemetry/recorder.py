@@ -30,10 +30,8 @@ class Recorder:
 
     def write(self, line: dict[str, Any], episodes: list[tuple[int, Episodes]]) -> dict[str, Any]:
         """Returns the line as written: with the means of the latest episodes' info scalars."""
-        for step, ended in episodes:
-            pairs = zip(ended.returns.tolist(), ended.lengths.tolist(), strict=True)
-            rows = (f"{step},{score!r},{length}\n" for score, length in pairs)
-            self._episodes.write("".join(rows))
+        if episodes:
+            self._episodes.write(_csv_lines(episodes))
         self._episodes.flush()
         self._average_info([ended for _, ended in episodes])
         line = line | self._info
@@ -78,6 +76,24 @@ class _Events:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def _csv_lines(episodes: list[tuple[int, Episodes]]) -> str:
+    """Short episodes are many and alike, so each distinct number is spelled out only once."""
+    returns = np.concatenate([ended.returns for _, ended in episodes], dtype=np.float64)
+    lengths = np.concatenate([ended.lengths for _, ended in episodes])
+    steps = np.array([f"{step}," for step, _ in episodes], object)
+    cells = np.empty((len(returns), 3), object)
+    cells[:, 0] = steps.repeat([len(ended.returns) for _, ended in episodes])
+    cells[:, 1] = _spelled(returns, "{!r},")
+    cells[:, 2] = _spelled(lengths, "{}\n")
+    return "".join(cells.ravel().tolist())
+
+
+def _spelled(numbers: np.ndarray, form: str) -> np.ndarray:
+    # By their bits, which tell -0.0 from 0.0.
+    distinct, which = np.unique(numbers.view(f"u{numbers.itemsize}"), return_inverse=True)
+    return np.array(list(map(form.format, distinct.view(numbers.dtype).tolist())), object)[which]
 
 
 def _open_log(path: Path) -> TextIO:

@@ -1,0 +1,19 @@
+import numpy as np
+
+from seedbed_learner.telemetry.recorder import Recorder
+from seedbed_protos.rows import Episodes
+
+
+def test_episodes_are_logged_as_if_one_by_one(tmp_path):
+    rng, reports, expected = np.random.default_rng(0), [], ["step,return,length"]
+    for step, number in enumerate([1, 300, 7]):
+        returns = rng.choice([0.0, -0.0, 0.1, 1 / 3, -21.0, 1e40], number)
+        lengths = rng.choice([1, 20, 2**32 - 1], number).astype(np.uint32)
+        reports.append((step, Episodes(np.arange(number), returns, lengths)))
+        for score, length in zip(returns.tolist(), lengths.tolist(), strict=True):
+            expected.append(f"{step},{score!r},{length}")
+    recorder = Recorder(tmp_path, restarts=0)
+    for part in (reports[:2], [], reports[2:]):
+        recorder.write({"steps": 1}, part)
+    recorder.close()
+    assert (tmp_path / "episodes.csv").read_text().splitlines() == expected
