@@ -11,7 +11,7 @@ train: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-slow
 	$(BIN)/pytest -m slow $(ARGS)
 
 chaos: .venv/installed-dev
@@ -50,6 +50,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable '.[dev]'
 	touch .venv/installed $@
+
+.venv/installed-slow: .venv/installed-dev
+	$(BIN)/python $(INSTALL) --editable '.[textworld]'
+	touch $@
 
 .venv/installed-learn: .venv/installed-dev
 	$(BIN)/python $(INSTALL) --editable '.[learn]'

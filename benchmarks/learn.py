@@ -11,11 +11,10 @@ from pathlib import Path
 
 from learn_report import Results, draw, is_met, table
 from learn_runs import Result, run
-from learn_tasks import TASKS, Task
+from learn_tasks import ROOT, TASKS, Task
 
-_ROOT = Path(__file__).resolve().parent.parent
-_RUNS = _ROOT / "runs" / "learn"
-_PAGE = _ROOT / "docs" / "results.md"
+_RUNS = ROOT / "runs" / "learn"
+_PAGE = ROOT / "docs" / "results.md"
 _TABLE = re.compile(r"^\| Environment \| Agent .*\n(\|.*\n)+", re.MULTILINE)
 
 

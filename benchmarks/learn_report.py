@@ -10,6 +10,7 @@ from PIL import Image
 
 from learn_runs import Result
 from learn_tasks import TASKS, Task
+from seedbed_actor.envs.registry import is_llvm
 from seedbed_learner.agents.catalogue import BUILT_IN
 
 Results = dict[str, list[Result]]  # by task name, in the order of the seeds
@@ -23,6 +24,7 @@ _HEADINGS = (
     "Run's own evaluation",
     "Steps, thousands",
     "Seconds",
+    "CPU seconds",
 )
 _COLOURS = {agent: f"C{index}" for index, agent in enumerate(BUILT_IN)}
 _COLUMNS = 3
@@ -41,6 +43,7 @@ def table(results: Results) -> str:
 def draw(results: Results, path: Path) -> None:
     """A panel for each environment. Self-play in a game that one side loses has no curve."""
     tasks = [task for task in TASKS if task.name in results and not task.against_random]
+    tasks = [task for task in tasks if all(result.curve for result in results[task.name])]
     titles = list(dict.fromkeys(task.title for task in tasks))
     rows = math.ceil((len(titles) + 1) / _COLUMNS)
     figure = Figure(figsize=(4 * _COLUMNS, 2.7 * rows), layout="constrained")
@@ -82,7 +85,7 @@ def _seeds_met(task: Task, results: list[Result]) -> int:
 
 def _row(task: Task, results: list[Result]) -> tuple[str, ...]:
     target = "" if task.target is None else f"{task.target:g}"
-    fresh = [_number(result.fresh[0]) for result in results]
+    fresh = [_fresh(task, result) for result in results]
     own = [_number(result.own) for result in results]
     if task.against_random:
         target = f"loses under {task.target:.0%}"
@@ -101,7 +104,17 @@ def _row(task: Task, results: list[Result]) -> tuple[str, ...]:
         ", ".join(own),
         ", ".join(_number(result.steps / 1_000) for result in results),
         ", ".join(f"{result.seconds:.0f}" for result in results),
+        ", ".join(f"{result.cpu_seconds:.0f}" for result in results if result.cpu_seconds),
     )
+
+
+def _fresh(task: Task, result: Result) -> str:
+    # A hundredth is a lot of a score near 1.
+    number = "{:.3f}".format if is_llvm(task.env) else _number
+    scores = zip(result.fresh, task.judged_on, strict=False)
+    text = " and ".join(number(score) + name for score, (name, _) in scores)
+    baselines = ", ".join(f"{name} {number(score)}" for name, score in result.baselines.items())
+    return f"{text} ({baselines})" if baselines else text
 
 
 def _number(value: float | None) -> str:

@@ -2,16 +2,18 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+import learn_baselines
 import seedbed
-from learn_tasks import Task
+from learn_tasks import ROOT, Task
 
 _CURVE_POINTS = 30
 _EPISODES_PER_POINT = 5
@@ -23,14 +25,25 @@ class Result:
     steps: int  # of the weights that were judged
     seconds: float  # of the whole run, from its first step
     own: float | None  # the run's own evaluation of those weights, or its last one
-    fresh: list[float]  # one mean return, or the share of games lost in each seat
+    fresh: list[
+        float
+    ]  # the score of each fresh evaluation, or the share of games lost in each seat
     at_milestone: float | None
     curve: list[tuple[int, float]]  # steps, and the mean return of training episodes
+    cpu_seconds: float | None = None  # of the training command and all its processes
+    baselines: dict[str, float] = field(default_factory=dict)
 
 
 def run(task: Task, seed: int, folder: Path) -> Result:
     shutil.rmtree(folder, ignore_errors=True)
-    _seedbed("train", task.agent, task.env, *task.stop.split(), f"--seed={seed}", f"--out={folder}")
+    learn_baselines.measure(task)  # First, so that a missing program costs no run.
+    flags = [*task.stop.split(), *task.flags.split(), f"--seed={seed}", f"--out={folder}"]
+    before = _children_cpu_seconds()
+    _seedbed("train", task.agent, task.env, *flags)
+    return judge(task, seed, folder, round(_children_cpu_seconds() - before, 1))
+
+
+def judge(task: Task, seed: int, folder: Path, cpu_seconds: float) -> Result:
     lines = [json.loads(line) for line in (folder / "progress.jsonl").read_text().splitlines()]
     evaluated = [line for line in lines if line["eval_return"] is not None]
     own = [line["eval_return"] for line in evaluated]
@@ -42,8 +55,12 @@ def run(task: Task, seed: int, folder: Path) -> Result:
         flags = [f"--episodes={task.episodes}", f"--checkpoint={task.checkpoint}", "--json"]
         if ":" in task.env:
             flags.append(f"--allow-module={task.env.partition(':')[0]}")
-        evaluation = json.loads(_seedbed("eval", str(folder), *flags))
-        fresh, steps = [evaluation["mean_return"]], evaluation["steps"]
+        evaluations = [
+            json.loads(_seedbed("eval", str(folder), *flags, f"--env-kwargs={json.dumps(kwargs)}"))
+            for _, kwargs in task.judged_on
+        ]
+        fresh = [evaluation.get("score", evaluation["mean_return"]) for evaluation in evaluations]
+        steps = evaluations[0]["steps"]
     due = [line for line in evaluated if task.milestone and line["seconds"] <= task.milestone[0]]
     return Result(
         seed,
@@ -53,13 +70,24 @@ def run(task: Task, seed: int, folder: Path) -> Result:
         fresh,
         due[-1]["eval_return"] if due else None,
         _curve(folder),
+        cpu_seconds,
+        learn_baselines.measure(task),
     )
 
 
+def _children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def _seedbed(*words: str) -> str:
-    """Runs in this folder, where the command finds learn_envs."""
+    """Runs in this folder, where the command finds learn_envs. The examples are in the root."""
     command = [sys.executable, "-m", "seedbed", *words]
-    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": path}
+    done = subprocess.run(
+        command, cwd=Path(__file__).parent, env=variables, capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(f"`seedbed {' '.join(words)}` failed:\n{done.stderr}")
     return done.stdout
@@ -88,6 +116,8 @@ def _share_lost(policy: seedbed.Policy, seat: int, games: int) -> float:
 def _curve(folder: Path) -> list[tuple[int, float]]:
     with (folder / "episodes.csv").open() as file:
         episodes = np.array([(row["step"], row["return"]) for row in csv.DictReader(file)], float)
+    if not len(episodes):
+        return []
     points = int(np.clip(len(episodes) // _EPISODES_PER_POINT, 1, _CURVE_POINTS))
     borders = np.linspace(0, episodes[-1, 0], points, endpoint=False)[1:]
     parts = np.split(episodes, np.searchsorted(episodes[:, 0], borders))

@@ -1,6 +1,11 @@
 """What `make learn` trains, and what each run must reach."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+C_SOURCES = ROOT / ".peers" / "c-sources"
 
 
 @dataclass(frozen=True)
@@ -9,8 +14,8 @@ class Task:
     agent: str
     env: str
     target: float | None  # for the fresh evaluation; None only records the score
-    # The only flags that a run gets. A return to stop at lies a little above the target, because
-    # the evaluation that ends a run is more often a lucky one than not.
+    # A return to stop at lies a little above the target, because the evaluation that ends a run is
+    # more often a lucky one than not.
     stop: str = ""
     seeds: int = 1
     may_miss: int = 0  # seeds
@@ -18,10 +23,15 @@ class Task:
     checkpoint: str = "best"
     milestone: tuple[int, float] | None = None  # seconds, and the evaluation due by then
     against_random: bool = False  # the score is the share of games lost, so lower is better
+    flags: str = ""  # any others that the run gets
+    # Fresh evaluations by name, each with the arguments that it changes. All must meet the target.
+    judged_on: tuple[tuple[str, dict[str, Any]], ...] = (("", {}),)
+    beside_random: bool = False
 
     @property
     def title(self) -> str:
-        return self.env.rpartition(":")[2].replace("hidden_velocities", "CartPole, no velocities")
+        name = self.env.rpartition(":")[2].removeprefix("envpool/").removeprefix("gfootball/")
+        return name.replace("hidden_velocities", "CartPole, no velocities")
 
     def is_met_by(self, score: float) -> bool:
         if self.target is None:
@@ -35,6 +45,29 @@ def _until(value: float, seconds: int = 600) -> str:
 
 _CARTPOLE = Task("", "", "CartPole-v1", 475, _until(495))
 _CARTPOLE_SEEDS = {"dqn": 5, "vtrace": 5, "rainbow": 3, "btr": 3, "r2d2": 3, "ppo": 3}
+_LLVM = Task(
+    "llvm-short",
+    "ppo",
+    "seedbed/LlvmSize-v0",
+    0.95,
+    episodes=1_000,  # more than there are files, so each is played once
+    checkpoint="latest",
+    judged_on=(("", {"programs": str(C_SOURCES)}),),
+)
+_STARPILOT = Task(
+    "starpilot-ppo",
+    "ppo",
+    "envpool/StarpilotEasy-v0",
+    3.1,  # twice the return of random play, rounded up
+    _until(4, seconds=1_200),
+    episodes=300,
+    flags='--env.kwargs {"num_levels":200}',
+    judged_on=(
+        (" on the training levels", {}),
+        (" on held-out levels", {"start_level": 200, "num_levels": 1_000_000}),
+    ),
+    beside_random=True,
+)
 
 TASKS = (
     *(
@@ -87,4 +120,39 @@ TASKS = (
         episodes=1_000,
         checkpoint="latest",
     ),
+    replace(_LLVM, name="llvm-leaderboard", agent="dqn", target=None),
+    _LLVM,
+    replace(_LLVM, name="llvm-long", env="seedbed/LlvmSizeLong-v0", target=1.0),
+    Task(
+        "football-academy",
+        "ppo",
+        "envpool/gfootball/academy_empty_goal_close-v1",
+        0.8,
+        _until(0.9, seconds=1_200),
+        checkpoint="latest",
+        # Some constant actions always score, so an untrained greedy policy could end the run.
+        flags="--eval.episodes 0",
+    ),
+    Task(
+        "football-hard",
+        "vtrace",
+        "envpool/gfootball/11_vs_11_hard_stochastic-v1",
+        None,
+        "--steps 3200",
+        episodes=1,
+        checkpoint="latest",
+        flags="--envs 4",
+    ),
+    _STARPILOT,
+    replace(
+        _STARPILOT,
+        name="starpilot-btr",
+        agent="btr",
+        target=None,
+        stop="--steps 3000",
+        episodes=20,
+        checkpoint="latest",
+        flags=f"{_STARPILOT.flags} --replay.min-size 2000",
+    ),
+    Task("textworld-dqn", "dqn", "examples.text_world:TextWorld", 1, _until(1), episodes=1),
 )

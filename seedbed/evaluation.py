@@ -5,32 +5,42 @@ import statistics
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from seedbed.policy import Saved
+from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.quota import Quota
-from seedbed_actor.envs.registry import make_group
+from seedbed_actor.envs.registry import is_llvm, make_group
 from seedbed_actor.generators import BUILDING, PLAYING, seed_globals
 from seedbed_learner.storage.checkpoints import Kind
 from seedbed_protos.rows import Rows, legal_choices
-from seedbed_protos.settings import SettingError, setting
+from seedbed_protos.settings import setting
 from seedbed_protos.spec import EnvSpec
 
+_EPISODES = 10
 _MAX_ENVS = 32
 
 
 @dataclass(frozen=True)
 class EvalFlags:
-    episodes: int = setting(10, "Episodes to play.", at_least=1)
+    episodes: int | None = setting(
+        None, f"Episodes to play: {_EPISODES}, or one for each program in a folder.", at_least=1
+    )
+    env_kwargs: dict[str, Any] = setting(
+        {}, "Arguments to change from those of training, as for other levels or programs."
+    )
     seed: int = setting(0, "Seeds the environments.", at_least=0)
     checkpoint: Kind = setting("latest", "Which weights to play.")
     json: bool = setting(False, "Print one JSON object.")
     allow_module: tuple[str, ...] = setting((), "Modules that the run may import.")
 
 
-def play(saved: Saved, episodes: int, seed: int) -> tuple[list[float], list[int]]:
+def play(
+    saved: Saved, episodes: int, seed: int, config: EnvConfig | None = None
+) -> tuple[list[float], list[int]]:
     """Returns and lengths. Shares are fixed beforehand, so short episodes are not favoured."""
     envs = min(episodes, _MAX_ENVS)
     policy = saved.greedy_policy()
@@ -39,11 +49,8 @@ def play(saved: Saved, episodes: int, seed: int) -> tuple[list[float], list[int]
     lengths: list[int] = []
     torch.manual_seed(seed)
     seed_globals(seed, BUILDING)
-    with closing(make_group(saved.env_config(), envs)) as group:
-        if group.spec != saved.spec:
-            raise SettingError(
-                f"The environment has changed since training: {group.spec.differences(saved.spec)}"
-            )
+    with closing(make_group(config or saved.env_config(), envs)) as group:
+        saved.require_same(group.spec)
         quota = Quota(group, episodes)
         seed_globals(seed, PLAYING)
         rows = quota.reset(seed)
@@ -72,13 +79,24 @@ def as_received(spec: EnvSpec, rows: Rows) -> Rows:
 
 def evaluate(path: Path, flags: EvalFlags) -> str:
     saved = Saved(path, flags.checkpoint, flags.allow_module)
-    returns, lengths = play(saved, flags.episodes, flags.seed)
-    mean = statistics.fmean(returns)
-    if flags.json:
-        return json.dumps(
-            {"mean_return": mean, "returns": returns, "lengths": lengths, "steps": saved.steps}
-        )
+    config = saved.env_config(**flags.env_kwargs)
+    describe = _describe_episodes
+    if is_llvm(config.id):
+        from seedbed.llvm_evaluation import describe_programs, play_programs
+
+        result = play_programs(saved, config, flags.episodes, _EPISODES, flags.seed)
+        describe = describe_programs
+    else:
+        returns, lengths = play(saved, flags.episodes or _EPISODES, flags.seed, config)
+        result = {"returns": returns, "lengths": lengths}
+    result = {"mean_return": statistics.fmean(result["returns"]), **result, "steps": saved.steps}
+    return json.dumps(result) if flags.json else describe(result)
+
+
+def _describe_episodes(result: dict[str, Any]) -> str:
+    returns = result["returns"]
     return (
-        f"Mean return {mean:,.2f} over {len(returns)} episodes (from {min(returns):,.2f} to "
-        f"{max(returns):,.2f}), with the weights of step {saved.steps:,}."
+        f"Mean return {result['mean_return']:,.2f} over {len(returns)} episodes (from "
+        f"{min(returns):,.2f} to {max(returns):,.2f}), with the weights of step "
+        f"{result['steps']:,}."
     )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.storage.checkpoints import Checkpoints, Kind, SavedPolicy
 from seedbed_learner.storage.run_folder import require_run
 from seedbed_protos.rows import FIRST, MID, Rows, legal_choices
+from seedbed_protos.settings import SettingError
+from seedbed_protos.spec import EnvSpec
 from seedbed_protos.user_modules import require_allowed
 
 
@@ -42,9 +45,17 @@ class Saved:
         self.agent.network.requires_grad_(False).eval()
         self.spec, self.steps = saved.spec, saved.steps
 
-    def env_config(self) -> EnvConfig:
+    def env_config(self, /, **kwargs: Any) -> EnvConfig:
+        """`kwargs` lie over the environment's arguments in training."""
         require_allowed(self._settings["env"]["id"], self._allowed)
-        return build(EnvConfig, self._settings["env"], "env")
+        config = build(EnvConfig, self._settings["env"], "env")
+        return replace(config, kwargs=config.kwargs | kwargs)
+
+    def require_same(self, spec: EnvSpec) -> None:
+        if spec != self.spec:
+            raise SettingError(
+                f"The environment has changed since training: {spec.differences(self.spec)}"
+            )
 
     def greedy_policy(self) -> LanePolicy:
         return LanePolicy(self.agent, self.agent.network, greedy=True)
@@ -60,9 +71,12 @@ class Policy:
         self._slots = self._lanes.join(1)
         self._has_acted = np.zeros(saved.spec.seats, bool)
 
-    def make_env(self, render_mode: str | None = None) -> Any:
-        """The environment as it was trained on: preprocessed but not stacked, as `act` takes it."""
-        return make_env(self._saved.env_config(), render_mode)
+    def make_env(self, render_mode: str | None = None, **kwargs: Any) -> Any:
+        """The environment as it was trained on: preprocessed but not stacked, as `act` takes it.
+
+        `kwargs` change some of its arguments, as for other levels or other programs.
+        """
+        return make_env(self._saved.env_config(**kwargs), render_mode)
 
     def reset(self) -> None:
         """Call at each episode's start."""

@@ -20,8 +20,11 @@ ENV_OF_PRESET = {
     "hanabi": {"id": "seedbed/Hanabi-v0"},
     "hanabi-small": {"id": "seedbed/HanabiSmall-v0"},
     "minigrid": {"id": "MiniGrid-Empty-5x5-v0"},
+    "procgen": {"id": "envpool/StarpilotEasy-v0"},
+    "football-academy": {"id": "envpool/gfootball/academy_empty_goal_close-v1"},
+    "football": {"id": "envpool/gfootball/11_vs_11_hard_stochastic-v1"},
 }
-BY_NAME_ONLY = [("rainbow", "data-efficient"), ("btr", "few-envs")]
+BY_NAME_ONLY = [("rainbow", "data-efficient"), ("btr", "few-envs"), ("vtrace", "dmlab")]
 CHOSEN = [
     (agent, name) for agent in BUILT_IN for name in presets_of(agent) if name in ENV_OF_PRESET
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from seedbed_actor.envs.registry import LLVM_IDS
 from seedbed_protos.settings import SettingError, nearest
 from seedbed_protos.user_modules import NotInstalledError, import_module
 
@@ -28,6 +29,8 @@ _FAMILIES = {
 _INSTALL = {module.partition(".")[0]: command for module, command in _FAMILIES.values()} | {
     "pyspiel": _EXTRA.format("hanabi"),
     "open_spiel": _EXTRA.format("hanabi"),
+    "envpool": _EXTRA.format("envpool"),
+    "textworld": _EXTRA.format("textworld"),
     "pygame": "pip install pygame-ce",
 }
 
@@ -126,7 +129,7 @@ def _ids() -> list[str]:
 def _unknown(name: str) -> SettingError:
     with contextlib.suppress(ImportError):
         importlib.import_module("ale_py")
-    ids = [*_ids(), *_HANABI]
+    ids = [*_ids(), *_HANABI, *LLVM_IDS]
     # A name such as "pong" or "Pong-v5" is better matched without namespaces and versions.
     stem = name.rpartition("/")[2].partition("-v")[0].lower()
     namesakes = [one for one in ids if one.rpartition("/")[2].partition("-v")[0].lower() == stem]

@@ -10,6 +10,8 @@ from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.group import EnvGroup
 from seedbed_protos.settings import SettingError
 
+POOL_PREFIX = "envpool/"
+LLVM_IDS = ("seedbed/LlvmSize-v0", "seedbed/LlvmSizeLong-v0")
 _ATARI_SETTINGS = (
     "action_repeat",
     "sticky_actions",
@@ -26,6 +28,10 @@ def is_atari(env_id: str) -> bool:
     return env_id.startswith("ALE/") or (older is not None and older[1] in _atari_games())
 
 
+def is_llvm(env_id: str) -> bool:
+    return env_id in LLVM_IDS or f"{env_id}-v0" in LLVM_IDS
+
+
 def make_group(config: EnvConfig, envs: int) -> EnvGroup:
     from seedbed_actor.envs import building, lookup
 
@@ -34,7 +40,11 @@ def make_group(config: EnvConfig, envs: int) -> EnvGroup:
         from seedbed_actor.envs.atari import AtariGroup
 
         return AtariGroup(config, lookup.find_atari(config.id), envs)
-    return building.build_group(config, lookup.find(config.id), envs)
+    if config.id.startswith(POOL_PREFIX):
+        from seedbed_actor.envs.pools import PoolGroup
+
+        return PoolGroup(config, envs)
+    return building.build_group(config, _source(config), envs)
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> Any:
@@ -46,7 +56,21 @@ def make_env(config: EnvConfig, render_mode: str | None = None) -> Any:
         from seedbed_actor.envs.atari import AtariGame
 
         return AtariGame(config, lookup.find_atari(config.id), render_mode)
-    return building.build_env(config, lookup.find(config.id), render_mode)
+    if config.id.startswith(POOL_PREFIX):
+        from seedbed_actor.envs.pools import PoolEnv
+
+        return PoolEnv(config, render_mode)
+    return building.build_env(config, _source(config), render_mode)
+
+
+def _source(config: EnvConfig) -> Any:
+    from seedbed_actor.envs import lookup
+
+    if is_llvm(config.id):
+        from seedbed_actor.envs.llvm.env import LlvmSize
+
+        return functools.partial(LlvmSize, config)
+    return lookup.find(config.id)
 
 
 def _check_settings(config: EnvConfig) -> None:

@@ -1,0 +1,1 @@
+"""Ordering LLVM's passes to make programs small."""

@@ -1,0 +1,153 @@
+"""EnvPool's tasks, among them Procgen, Google Research Football, ViZDoom and MuJoCo."""
+
+import contextlib
+import os
+import tempfile
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from seedbed_actor import vitals
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.group import derive_seeds
+from seedbed_actor.envs.pool_tasks import Task
+from seedbed_actor.envs.spaces import read_spaces
+from seedbed_actor.envs.vector import VectorGroup
+from seedbed_protos.rows import Rows
+from seedbed_protos.settings import SettingError
+
+_BUILD_SECONDS = 2.0  # for each environment; Football and ViZDoom start an engine for each
+# Numbers in the info that say nothing about an episode.
+_COUNTERS = ("env_id", "elapsed_step", "engine_seed", "episode_number", "level_seed")
+
+
+class Pool(VectorEnv):
+    """EnvPool takes seeds only when it is built, so each seeded reset builds it anew."""
+
+    def __init__(self, task: Task, envs: int, render_mode: str | None = None) -> None:
+        self.num_envs, self.render_mode = envs, render_mode
+        self.single_observation_space = task.observation_space
+        self.single_action_space = task.action_space
+        self._task = task
+        self._pool: Any = None
+        self._cleanup = contextlib.ExitStack()
+        self._shown: Any = None
+        self._overdue = np.zeros(envs, bool)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._build(seed)
+        self._shown, info = self._pool.reset()
+        self._overdue[:] = False
+        return self._task.observation(self._shown), info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self._pool.step(actions)
+        if self._task.family == "procgen":
+            truncated = self._mend_procgen(observation, terminated, truncated, info)
+        return self._task.observation(observation), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self._pool.render() if self.render_mode and self._pool is not None else None
+
+    def close_extras(self, **_: Any) -> None:
+        self._pool = None  # Only its destructor ends its threads and its engines.
+        self._cleanup.close()
+
+    def _build(self, seed: int) -> None:
+        self.close_extras()
+        vitals.allow(self.num_envs * _BUILD_SECONDS)
+        folder: Any = contextlib.nullcontext()
+        if self._task.family == "vizdoom":
+            # Its engines write where they start, and crash if two make that folder at once.
+            scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="seedbed-"))
+            os.mkdir(os.path.join(scratch, "_vizdoom"))
+            folder = contextlib.chdir(scratch)
+        with folder, warnings.catch_warnings(action="ignore"):
+            self._pool = self._task.make(derive_seeds(seed, self.num_envs), self.render_mode)
+            _ = self._pool.observation_space  # It may warn about its own bounds, once.
+
+    def _mend_procgen(
+        self, frames: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: Any
+    ) -> np.ndarray:
+        """Procgen knows only its own time limit. Changes the frames, and returns `truncated`."""
+        # An ending comes with a frame of another level, so the one before stands in for it.
+        ended = terminated | truncated
+        frames[ended] = self._shown[ended]
+        if (restarting := self._overdue).any():
+            frames[restarting] = self._pool.reset(np.flatnonzero(restarting))[0]
+        self._shown = frames
+        limit = self._task.config.max_episode_steps or np.inf
+        self._overdue = (info["elapsed_step"] >= limit) & ~ended & ~restarting
+        return truncated | self._overdue
+
+
+class PoolGroup(VectorGroup):
+    def __init__(self, config: EnvConfig, envs: int) -> None:
+        task = Task(config)
+        spec = read_spaces(
+            replace(config, stack=config.stack or task.stack),
+            task.observation_space,
+            task.action_space,
+        )
+        spec = replace(spec, action_repeat=task.action_repeat)
+        super().__init__(config.id, Pool(task, envs), spec)
+
+    def _rows(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
+    ) -> Rows:
+        info = {key: values for key, values in info.items() if not key.endswith(_COUNTERS)}
+        return super()._rows(observation, reward, terminated, truncated, info)
+
+
+class PoolEnv(gymnasium.Env):
+    """One environment, exactly as in training."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012 (Gymnasium's way)
+
+    def __init__(self, config: EnvConfig, render_mode: str | None) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise SettingError(f"{config.id} renders as 'rgb_array', not as {render_mode!r}.")
+        self.render_mode = render_mode
+        self._pool = Pool(Task(config), 1, render_mode)
+        self.observation_space = self._pool.single_observation_space
+        self.action_space = self._pool.single_action_space
+        self._has_ended = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        # ViZDoom would go on with an unfinished episode.
+        if seed is not None or not self._has_ended:
+            seed = int(self.np_random.integers(2**31))
+        observation, info = self._pool.reset(seed=seed)
+        self._has_ended = False
+        return _only_row(observation), _only_row(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        space = self.action_space
+        # The engines take it as an index, unchecked.
+        if isinstance(space, gymnasium.spaces.Discrete) and not space.contains(action):
+            raise ValueError(f"{action!r} is not in {space}")
+        observation, reward, terminated, truncated, info = self._pool.step(np.array([action]))
+        self._has_ended = bool(terminated[0] or truncated[0])
+        outcome = float(reward[0]), bool(terminated[0]), bool(truncated[0])
+        return _only_row(observation), *outcome, _only_row(info)
+
+    def render(self) -> Any:
+        frames = self._pool.render()
+        return None if frames is None else frames[0]
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _only_row(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _only_row(part) for key, part in batch.items()}
+    return batch[0].copy()
