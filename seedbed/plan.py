@@ -8,9 +8,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seedbed.conflicts import require_no_conflict
 from seedbed.on_ray import require_ray
 from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
-from seedbed.settings.layers import Layer, merged, normalised, read_toml
+from seedbed.settings.layers import LIMITS, Layer, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, load_preset
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
 from seedbed.settings.values import build, convert, field_types
@@ -46,26 +47,7 @@ class Plan:
     cluster_cpus: int | None = None  # that Ray has for actors, once it has been asked
 
     def __post_init__(self) -> None:
-        run, addresses = self.settings.run, self.shards.addresses
-        if addresses and not self.settings.replay:
-            raise SettingError(
-                f"--replay.addresses does not apply to {self.settings.agent_name}, "
-                "which has no replay."
-            )
-        if 0 < len(addresses) < run.learners:
-            raise SettingError(
-                f"--learners {run.learners} needs at least as many --replay.addresses."
-            )
-        self._require_sound_use_of_ray()
-        unrepeatable = {
-            "--ray": self.launch.ray,
-            "--seconds (use --steps)": run.seconds,
-            "--learners": run.learners > 1,
-            "--replay.addresses": addresses,
-            "actors that come and go (use `seedbed train`)": self.command != "train",
-        }
-        for cause in filter(unrepeatable.get, unrepeatable) if run.deterministic else ():
-            raise SettingError(f"--deterministic cannot make a run repeatable with {cause}.")
+        require_no_conflict(self)
 
     @property
     def remembered_flags(self) -> Layer:
@@ -88,30 +70,6 @@ class Plan:
         cores = machine.cores() if self.cluster_cpus is None else self.cluster_cpus
         by_cores = min(cores - 1, run.envs // _MIN_ENVS_PER_ACTOR)
         return divide(run.envs, run.actors or max(1, by_cores))
-
-    def _require_sound_use_of_ray(self) -> None:
-        if self.shards.on_ray and not self.settings.replay:
-            raise SettingError(
-                f"--replay.on-ray does not apply to {self.settings.agent_name}, "
-                "which has no replay."
-            )
-        if self.shards.on_ray and self.settings.run.learners > 1:
-            raise SettingError(
-                "--replay.on-ray serves only one learner. With --learners, start the shards with "
-                "`seedbed replay` and give --replay.addresses."
-            )
-        for flag, is_given in (
-            ("--replay.on-ray", self.shards.on_ray),
-            ("--actors auto", self.auto_actors),
-        ):
-            if is_given and not self.launch.ray:
-                raise SettingError(f"{flag} needs a Ray cluster: add --ray local or --ray ADDRESS.")
-        is_for_actors = self.auto_actors or (self.launch.ray and not self.shards.on_ray)
-        if self.command == "learner" and is_for_actors:
-            raise SettingError(
-                "`seedbed learner` starts no actors, and takes --ray only for --replay.on-ray. "
-                "Use `seedbed train --ray`, or add actors with `seedbed actor --ray`."
-            )
 
 
 def make_plan(command: str, flags: Layer) -> Plan:
@@ -169,7 +127,9 @@ def with_config(flags: Layer) -> Layer:
     """The flags over the file that they name."""
     flags = normalised(flags)
     config = build(LaunchConfig, flags).config
-    return merged(read_config(Path(config)) if config else {}, flags)
+    from_file = read_config(Path(config)) if config else {}
+    # Both are the user's word, so the stop conditions of both apply.
+    return {key: from_file[key] for key in LIMITS if key in from_file} | merged(from_file, flags)
 
 
 def _take_shards(given: Layer) -> ReplayLaunchConfig:

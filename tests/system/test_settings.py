@@ -1,7 +1,7 @@
 import pytest
 
 from seedbed.cli import main
-from seedbed.plan import read_config
+from seedbed.plan import read_config, with_config
 from seedbed.settings.flags import parse_flags
 from seedbed.settings.layers import merged
 from seedbed.settings.presets import load_preset, presets_of
@@ -102,6 +102,12 @@ def test_an_ambiguous_file_names_the_key(tmp_path, text, expected):
     (tmp_path / "file.toml").write_text(text)
     with pytest.raises(SettingError, match=expected):
         resolve(read_config(tmp_path / "file.toml"))
+
+
+def test_stop_conditions_of_a_file_and_of_flags_all_apply(tmp_path):
+    (tmp_path / "file.toml").write_text("target_return = 475\nsteps = 5")
+    given = with_config({"config": str(tmp_path / "file.toml"), "steps": 7, "seconds": 9})
+    assert [given[key] for key in ("target_return", "steps", "seconds")] == [475, 7, 9]
 
 
 def test_help_shows_the_agents_settings_with_the_presets_values(capsys):
