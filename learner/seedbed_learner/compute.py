@@ -4,6 +4,9 @@ import ctypes
 import os
 import random
 import re
+import threading
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -40,6 +43,11 @@ def use_threads(share: float) -> None:
         available //= 2  # spinning threads need cores to themselves
     torch.get_num_threads()  # a thread's first call applies the last count set by any thread
     torch.set_num_threads(max(1, int(available * share)))
+    # Adam's moments for a dead unit decay until they are denormal and stay there, at nearly three
+    # times the cost. Torch's workers inherit this setting and the name, if they start later.
+    torch.set_flush_denormal(True)
+    with suppress(OSError):
+        Path("/proc/thread-self/comm").write_text(threading.current_thread().name)
 
 
 def keep_freed_memory() -> None:

@@ -5,10 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+import torch
+
 from seedbed_learner.telemetry.counters import Counters
+from seedbed_learner.training.thread_tuner import ThreadTuner
 from seedbed_learner.training.trainer import Trainer
 
 _CHEAP_UPDATE_SECONDS = 0.015
+# With this many, even a small network spends its time in kernels, which run without the GIL.
+_MANY_SAMPLES = 2_048
 
 
 class Pacer:
@@ -35,23 +40,33 @@ class Pacer:
         ):
             return False
         self._counters.stages.enter("training")
-        started = time.thread_time()
+        started, samples = time.thread_time(), self._counters.samples
         self._update_if_owed(on_room=lambda: None)
         self._turn_seconds.append(time.thread_time() - started)
         # The first is always slow, and one slow one among quick ones is only noise.
         is_costly = len(self._turn_seconds) > 1 and min(self._turn_seconds) > _CHEAP_UPDATE_SECONDS
-        if is_costly and self._may_move:
+        is_wide = self._counters.samples - samples >= _MANY_SAMPLES
+        if (is_costly or is_wide) and self._may_move:
             self._has_own_thread.set()
         return True
 
     def run(self, on_room: Callable[[], None]) -> None:
-        """The trainer's own thread, until `stop`. `on_room` is told when actions may flow."""
+        """The trainer's own thread, until `stop`. `on_room` is told when actions may flow.
+
+        Updates may use as many of torch's threads as the caller has been given.
+        """
         self._has_own_thread.wait()
+        most = torch.get_num_threads()
+        tuner = ThreadTuner(1 if self._turn_seconds else most, most)
         while not self._stopping:
-            if not self._update_if_owed(on_room):
+            if tuner.threads != torch.get_num_threads():
+                torch.set_num_threads(tuner.threads)
+            if (seconds := self._update_if_owed(on_room)) is not None:
+                tuner.record(seconds)
+            else:
                 self._feed.work.wait()
                 self._feed.work.clear()
-        while self._pays_debt and self._update_if_owed(on_room):
+        while self._pays_debt and self._update_if_owed(on_room) is not None:
             pass
 
     def stop(self, pay_debt: bool) -> None:
@@ -60,10 +75,14 @@ class Pacer:
         self._has_own_thread.set()
         self._feed.work.set()
 
-    def _update_if_owed(self, on_room: Callable[[], None]) -> bool:
+    def _update_if_owed(self, on_room: Callable[[], None]) -> float | None:
+        """The seconds that the update took, if there was one."""
         is_owed = self._feed.owes_update() and self._trainer.take_batch()
         on_room()
-        if is_owed:
-            self._trainer.update(self._counters.steps)
-            on_room()
-        return is_owed
+        if not is_owed:
+            return None
+        started = time.perf_counter()
+        self._trainer.update(self._counters.steps)
+        seconds = time.perf_counter() - started
+        on_room()
+        return seconds
