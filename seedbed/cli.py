@@ -1,13 +1,15 @@
 """The `seedbed` command. Each part imports what it needs, so `actor` and `replay` load no torch."""
 
+import gc
 import signal
 import sys
 import traceback
-from contextlib import AbstractContextManager
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from seedbed.on_ray import require_ray
+from seedbed_actor import spawning
 from seedbed_learner.stopping import ForcedStop
 from seedbed_protos.settings import SettingError, nearest
 
@@ -19,6 +21,12 @@ _COMMANDS = {
     "scale": ("N", "change the number of actors on Ray"),
     "resume": ("RUN", "go on with a run, as it was launched"),
     "eval": ("RUN", "play greedy episodes"),
+}
+# Processes that a command is likely to need, and that can start while it imports torch.
+_SPARES = {
+    "train": (spawning.PROBE, spawning.ACTOR),
+    "learner": (spawning.PROBE,),
+    "resume": (spawning.ACTOR,),
 }
 
 
@@ -52,6 +60,8 @@ def _run(words: list[str]) -> int:
         return 0 if words else 2
     command, *rest = words
     if command == "--version":
+        from importlib.metadata import version
+
         print(version("seedbed"))
         return 0
     if command not in _COMMANDS:
@@ -72,10 +82,23 @@ def _run(words: list[str]) -> int:
 
         scale_command.run(rest, usage)
     else:
-        from seedbed import commands
+        with spawning.spares(*_SPARES.get(command, ())):
+            with _without_collections():
+                from seedbed import commands
 
-        commands.run(command, rest, usage)
+            commands.run(command, rest, usage)
     return 0
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Imports make little garbage, yet each full collection would walk all their objects."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _actors_on_ray(

@@ -9,6 +9,7 @@ from seedbed.settings.launch_config import LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged
 from seedbed.settings.presets import choose_preset, load_preset, presets_of
 from seedbed.settings.resolve import tables_of
+from seedbed_actor.spawning import dismiss_spares
 from seedbed_learner.agents.catalogue import BUILT_IN, find_agent
 from seedbed_learner.agents.interface import UnrollReplay, WindowReplay
 from seedbed_protos.settings import SettingError
@@ -25,6 +26,7 @@ def run(command: str, words: list[str], usage: str) -> None:
             sep="\n\n",
         )
     elif command != "eval" and team.is_follower():
+        dismiss_spares()
         team.follow_under_torchrun(names, flags)
     elif command in ("train", "learner"):
         if len(names) > 2:

@@ -11,6 +11,7 @@ from seedbed import team
 from seedbed.plan import Plan, make_plan
 from seedbed.settings.launch_config import REMEMBERED
 from seedbed.settings.layers import Layer, merged, normalised
+from seedbed_actor.spawning import dismiss_spares
 from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_learner.compute import choose_device
 from seedbed_learner.learner import Learner
@@ -101,6 +102,7 @@ def start(command: str, flags: Layer) -> Run:
             actors = stack.enter_context(closing(on_ray.start_actors(address, learner.counters)))
         elif command == "train":
             actors = stack.enter_context(_local_actors(plan, address))
+        dismiss_spares()
         return Run(plan.path, learner.run(watch=lambda: _require_running(actors, on_ray)))
 
 

@@ -11,15 +11,15 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 from seedbed_actor import vitals
 from seedbed_actor.restarts import Failure
+from seedbed_actor.spawning import spawn
 from seedbed_actor.vitals import Vitals
 from seedbed_actor.watchdog import Verdict, Watchdog
 from seedbed_protos.settings import SettingError
@@ -29,20 +29,6 @@ from seedbed_protos.user_modules import NotInstalledError
 _DUMP_SIGNAL = signal.SIGUSR1
 _DUMP_SECONDS = 1.0
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_DEFAULT_VARIABLES = {
-    # An actor has one core's worth of work; more threads would only compete with the others.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "NUMEXPR_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-    "GRPC_VERBOSITY": "ERROR",
-    # A simulator's own forks never use the actor's channel.
-    "GRPC_ENABLE_FORK_SUPPORT": "0",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-    # Else an environment that goes through a set of strings plays a seed differently each time.
-    "PYTHONHASHSEED": "0",
-}
 
 
 class ActorError(RuntimeError):
@@ -62,35 +48,16 @@ class Child:
 
     def __init__(self, name: str, module: str, arguments: dict[str, Any]) -> None:
         self._name = name
-        # A file, because a full pipe would block the child and stdout is the environment's.
-        self._report = _scratch_file()
-        self._page = _scratch_file()
-        os.write(self._page.fileno(), bytes(vitals.PAGE_BYTES))
-        # Nothing is ever written: the child learns of this process's end by the pipe closing.
-        watched, self._lifeline = os.pipe()
-        descriptors = (watched, self._report.fileno(), self._page.fileno())
-        path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *map(str, descriptors), json.dumps(arguments)],
-                stdin=subprocess.DEVNULL,
-                env={**_DEFAULT_VARIABLES, **os.environ, "PYTHONPATH": path},
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        except BaseException:
-            self._close_files()
-            raise
-        finally:
-            os.close(watched)
+        self._spawn = spawn(module)
+        self._spawn.begin(arguments)
+        self._process, self._report = self._spawn.process, self._spawn.report
         self.pid = self._process.pid
-        self._swept = False
         self._watchdog = Watchdog(time.monotonic())
         self._verdict: Verdict | None = None
         self._kill_at = 0.0
 
     def vitals(self) -> Vitals:
-        return Vitals.read(os.pread(self._page.fileno(), vitals.PAGE_BYTES, 0))
+        return Vitals.read(os.pread(self._spawn.page.fileno(), vitals.PAGE_BYTES, 0))
 
     def poll(self) -> bool:
         """Whether it has ended. Call this often: it is also what ends one that hangs."""
@@ -103,7 +70,7 @@ class Child:
                 self._process.send_signal(signal.SIGKILL if self._verdict.frozen else _DUMP_SIGNAL)
                 self._kill_at = now + _DUMP_SECONDS
         elif now >= self._kill_at:
-            self._kill_group()
+            self._spawn.kill_group()
         return False
 
     def wait(self, timeout: float) -> bool:
@@ -112,7 +79,7 @@ class Child:
             self._process.wait(timeout)
         except subprocess.TimeoutExpired:
             return False
-        self._kill_group()
+        self._spawn.kill_group()
         return True
 
     def result(self) -> Any:
@@ -137,9 +104,7 @@ class Child:
 
     def close(self) -> None:
         """Kill it and whatever it started."""
-        self._kill_group()
-        self._process.wait()
-        self._close_files()
+        self._spawn.close()
 
     def _silent_ending(self) -> ActorError:
         if verdict := self._verdict:
@@ -154,25 +119,6 @@ class Child:
             with contextlib.suppress(ChildProcessError):
                 return bool(os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT))
         return False
-
-    def _kill_group(self) -> None:
-        # Only once: afterwards its number may be given to another process.
-        if not self._swept:
-            self._swept = True
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
-
-    def _close_files(self) -> None:
-        if not self._report.closed:
-            self._report.close()
-            self._page.close()
-            os.close(self._lifeline)
-
-
-def _scratch_file() -> IO[bytes]:
-    if sys.platform == "linux":  # In memory, so that a full disk does not stop a restart.
-        return open(os.memfd_create("seedbed"), "w+b")
-    return tempfile.TemporaryFile()
 
 
 def _ending(status: int) -> str:
@@ -190,9 +136,11 @@ def serve(function: Callable[..., Any]) -> NoReturn:
     hangs or crashes when it is closed, and that must not hide the first cause.
     """
     lifeline, report_file, page = map(int, sys.argv[1:4])
-    arguments = json.loads(sys.argv[4])
     del sys.argv[1:]  # Some environments parse the command line when imported.
     _die_with_parent(lifeline)
+    if not (line := sys.stdin.readline()):
+        os._exit(0)  # The parent has ended before it had work to give.
+    arguments = json.loads(line)
     vitals.share(page)
     faulthandler.enable()
     faulthandler.register(_DUMP_SIGNAL, chain=True)

@@ -9,6 +9,8 @@ from typing import Any
 from seedbed_actor import vitals
 from seedbed_actor.child import ActorError, Child, serve
 from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.registry import make_group
+from seedbed_actor.spawning import PROBE
 from seedbed_protos.channel import ProtocolError
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
@@ -23,7 +25,7 @@ class Probe:
 
     def __init__(self, config: EnvConfig) -> None:
         self._id = config.id
-        self._child = Child(f"Building {config.id}", "seedbed_actor.probe", asdict(config))
+        self._child = Child(f"Building {config.id}", PROBE, asdict(config))
 
     def result(self) -> EnvSpec:
         """Wait for the spec. Raises SettingError or ActorError."""
@@ -45,8 +47,6 @@ class Probe:
 
 
 def _probe(cleanup: contextlib.ExitStack, **settings: Any) -> dict[str, Any]:
-    from seedbed_actor.envs.registry import make_group
-
     os.dup2(2, 1)  # The caller's stdout may be meant for a program.
     config = EnvConfig.from_json(settings)
     vitals.introduce("", config.timeout)  # The parent's messages name the environment already.
@@ -55,4 +55,6 @@ def _probe(cleanup: contextlib.ExitStack, **settings: Any) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    import gymnasium  # noqa: F401 (ahead of its arguments, which may be a while coming)
+
     serve(_probe)

@@ -38,4 +38,6 @@ async def _until_terminated(actor: Actor) -> None:
 
 
 if __name__ == "__main__":
+    import gymnasium  # noqa: F401 (ahead of its arguments, which may be a while coming)
+
     serve(_act)

@@ -8,6 +8,7 @@ from typing import Any
 
 from seedbed_actor.child import ActorError, Child
 from seedbed_actor.restarts import Record
+from seedbed_actor.spawning import ACTOR
 
 __all__ = ["ActorError", "ActorPool"]
 
@@ -157,7 +158,7 @@ class _Post:
 
     def start(self) -> None:
         arguments = self._arguments | {"fault": self.fault}
-        self.child = Child(self.name, "seedbed_actor.process", arguments)
+        self.child = Child(self.name, ACTOR, arguments)
         self.restart_at = None
 
     def note_progress(self, now: float) -> bool:
