@@ -1,79 +1,64 @@
-"""Runs Seedbed and a peer in turn on a workload, and prints their medians and the ratio."""
+"""Runs Seedbed and its peers in turn on each workload, and prints medians, spreads and ratios."""
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from statistics import median
 
-HERE = Path(__file__).parent
-PEER_PYTHON = HERE.parent / ".peers" / "sb3" / "bin" / "python"
+from peers import PEERS, run_peer
+from workloads import Turn, run_seedbed
+
+TARGETS = {"w1": 1.5, "w2": 1.5, "w3": 2.0, "w4": 2.5}  # times as fast as the fastest peer
 WARMUP_SECONDS = 6
-
-# Stable-Baselines3 at its fastest: native vector environments, and a malloc that keeps its memory.
-PEER_ARGUMENTS = {"w1": ["--threads", "2", "--vec", "native"]}
-PEER_VARIABLES = {"MALLOC_TRIM_THRESHOLD_": "2000000000", "MALLOC_MMAP_THRESHOLD_": "2000000000"}
+SOLVING_SECONDS = 90
 
 
-def run_peer(workload: str, seconds: float, seed: int) -> dict[str, float]:
-    command = [PEER_PYTHON, HERE / "sb3.py", workload, *PEER_ARGUMENTS[workload]]
-    command += [f"--seconds={seconds}", f"--warmup={WARMUP_SECONDS}", f"--seed={seed}"]
-    result = json.loads(_output(command, os.environ | PEER_VARIABLES).splitlines()[-1])
-    return {"steps/s": result["steps_per_s"]}
-
-
-def run_seedbed(workload: str, seconds: float, seed: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "seedbed", "train", f"--config={HERE / workload}.toml"]
-        command += [f"--seconds={WARMUP_SECONDS + seconds}", f"--seed={seed}", f"--out={folder}"]
-        _output([*command, "--device=cpu"], dict(os.environ))
-        lines = [
-            json.loads(line) for line in Path(folder, "progress.jsonl").read_text().splitlines()
-        ]
-    first, last = next(line for line in lines if line["seconds"] >= WARMUP_SECONDS), lines[-1]
-    steps = last["steps"] - first["steps"]
-    figures = {
-        "steps/s": steps / (last["seconds"] - first["seconds"]),
-        "samples/step": (last["samples"] - first["samples"]) / steps,
+def compare(workload: str, args: argparse.Namespace) -> None:
+    is_solving = workload == "w3"
+    seconds, turns = (SOLVING_SECONDS, args.seeds) if is_solving else (args.seconds, args.turns)
+    peers: dict[str, list[float]] = {
+        name: [] for name in args.peers if workload in PEERS[name].arguments
     }
-    if last["replay_size"]:
-        figures["replay bytes/step"] = last["replay_bytes"] / last["replay_size"]
-    return figures
+    ours: list[Turn] = []
 
+    def fastest_peer() -> str:
+        return (min if is_solving else max)(peers, key=lambda name: median(peers[name]))
 
-def _output(command: list, variables: dict[str, str]) -> str:
-    result = subprocess.run(command, env=variables, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
-    return result.stdout
+    for seed in range(turns):
+        # Only the fastest sets the ratio, so after one turn each the rest may sit out.
+        for name in [fastest_peer()] if seed and not args.repeat_all else peers:
+            peers[name].append(run_peer(name, workload, seconds, WARMUP_SECONDS, seed))
+            print(workload, name, peers[name][-1], file=sys.stderr)
+        ours.append(run_seedbed(workload, seconds, WARMUP_SECONDS, seed))
+        print(workload, ours[-1], file=sys.stderr)
+
+    own = [turn.figure for turn in ours]
+    print(f"{workload}: {'seconds from launch' if is_solving else 'steps/s'}, median (range)")
+    for title, figures in [*((PEERS[name].title, peers[name]) for name in peers), ("Seedbed", own)]:
+        spread = f"{min(figures):,.1f} to {max(figures):,.1f}; {len(figures)} turns"
+        print(f"  {title:<20}{median(figures):>12,.1f}  ({spread})")
+    ratio = (median(own) / median(peers[fastest_peer()])) ** (-1 if is_solving else 1)
+    print(f"  {ratio:.2f} times as fast as the fastest peer; the target is {TARGETS[workload]}")
+    print(f"  samples per step: {median(turn.samples_per_step for turn in ours):.2f}")
+    if parts := ours[0].microseconds:
+        costs = {part: median(turn.microseconds.get(part, 0) for turn in ours) for part in parts}
+        print("  µs of CPU a step:", ", ".join(f"{part} {us:,.2f}" for part, us in costs.items()))
+    sys.stdout.flush()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=PEER_ARGUMENTS, default=PEER_ARGUMENTS)
+    parser.add_argument("--workloads", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5, help="the turns of w3")
     parser.add_argument("--seconds", type=float, default=40, help="the timed window of each turn")
+    parser.add_argument("--repeat-all", action="store_true", help="not only the fastest peer")
     args = parser.parse_args()
-    sides = {"Stable-Baselines3, tuned": run_peer, "Seedbed": run_seedbed}
     for workload in args.workloads:
-        turns: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
-        for turn in range(args.turns):
-            for side, run in sides.items():
-                turns[side].append(run(workload, args.seconds, turn))
-                print(workload, side, turns[side][-1], file=sys.stderr)
-        for side, results in turns.items():
-            for figure in results[0]:
-                values = [result[figure] for result in results]
-                spread = f"{min(values):,.2f} to {max(values):,.2f}"
-                median = statistics.median(values)
-                print(f"{workload}  {side:<26}{figure:<19}{median:>12,.2f}  ({spread})")
-        peer, ours = (
-            statistics.median(result["steps/s"] for result in turns[side]) for side in sides
-        )
-        print(f"{workload}  ratio of medians: {ours / peer:.2f}")
+        if not any(workload in PEERS[name].arguments for name in args.peers):
+            parser.error(f"none of those peers runs {workload}")
+    for workload in args.workloads:
+        compare(workload, args)
 
 
 if __name__ == "__main__":
