@@ -6,6 +6,7 @@ An observation maps each of `EnvSpec.stacked_fields` to a tensor of that field's
 
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 
@@ -50,3 +51,5 @@ class Sequences:
     ended: Tensor  # bool [R - 1, B]: nothing after row t + 1's reward counts toward the return
     state: Tensor  # float32 [B, state_size], from before row 0
     weight: Tensor  # float32 [B]: importance weights; ones outside a replay
+    # On a GPU, outside a replay: `valid` again, to be read with no wait for the device.
+    valid_on_host: np.ndarray | None = None

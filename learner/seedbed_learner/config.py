@@ -1,7 +1,7 @@
 """The settings of a run, other than the agent's and the environment's."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from seedbed_learner.agents.interface import AgentConfig
 from seedbed_protos.settings import SettingError, setting
@@ -48,6 +48,9 @@ class ReplayConfig:
     min_size: int = setting(1_000, "Steps that it must hold before training starts.", at_least=1)
     samples_per_step: float = setting(8.0, "Steps trained on for each step acted.", above=0)
     shards: int = setting(1, "Shards in the learner's own memory.", at_least=1)
+    storage: Literal["auto", "host", "device"] = setting(
+        "auto", "Compressed in host memory, or whole on the device; auto takes a GPU if it fits."
+    )
     max_bytes: int | None = setting(
         None, "The most memory that the replay may take; by default 80% of all.", at_least=1
     )

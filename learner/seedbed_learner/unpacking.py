@@ -20,6 +20,19 @@ from seedbed_protos.rows import FIRST, TERMINAL
 from seedbed_protos.spec import EnvSpec, Field
 
 
+class Unpacker:
+    """Does all the work on the host, and then copies each tensor to the device."""
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self.layout, self.device = layout, device
+
+    def transitions(self, windows: Columns) -> Transitions:
+        return to_transitions(self.layout.spec, windows, self.device)
+
+    def sequences(self, unrolls: Columns) -> Sequences:
+        return to_sequences(self.layout, unrolls, self.device)
+
+
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device)
 

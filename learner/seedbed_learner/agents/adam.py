@@ -4,7 +4,7 @@ Building any torch.optim optimiser imports torch's compiler, which adds seconds 
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ class Adam:
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.count = torch.zeros((), device=self.parameters[0].device)
 
-    def minimise(self, loss: Tensor, learning_rate: float) -> None:
+    def minimise(self, loss: Tensor, learning_rate: float | Tensor) -> None:
         """One step down the gradient of `loss`."""
         for parameter in self.parameters:
             parameter.grad = None
@@ -31,7 +31,7 @@ class Adam:
         self._step(learning_rate)
 
     @torch.no_grad()
-    def _step(self, learning_rate: float) -> None:
+    def _step(self, learning_rate: float | Tensor) -> None:
         reached = [
             (parameter, parameter.grad, mean, square)
             for parameter, mean, square in zip(
@@ -51,7 +51,7 @@ class Adam:
             squares,
             [],
             [self.count.add_(1)] * len(parameters),
-            lr=learning_rate,
+            lr=cast(float, learning_rate),  # another overload takes float32 [] on the device
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from seedbed_learner.agents.losses.reductions import valid_mean
 from seedbed_learner.networks.masking import ILLEGAL, masked
 
 _DORMANT_SCORE = 0.025
 
 
-def action_gap(q: Tensor) -> Tensor:
-    """The mean lead of the best action in masked values [N, A], over rows that offer a choice."""
+def action_gap(q: Tensor, counted: Tensor) -> Tensor:
+    """The best action's mean lead in masked values [N, A], over counted rows with a choice."""
     if q.shape[1] < 2:
         return q.new_zeros(())
     best, second = q.topk(2).values.unbind(1)
-    has_choice = second > ILLEGAL
-    return (best - second)[has_choice].sum() / has_choice.sum().clamp(min=1)
+    return valid_mean(best - second, counted & (second > ILLEGAL))
 
 
 def dormant_share(activities: list[Tensor]) -> Tensor:
@@ -33,8 +33,8 @@ def recorded_activity(network: nn.Module, counted: Tensor) -> Iterator[list[Tens
 
     def record(module: nn.Module, inputs: object, output: Tensor) -> None:
         output = output.movedim(1, -1) if output.dim() == 4 else output
-        by_row = output.reshape(len(counted), -1, output.shape[-1]).mean(1)
-        activities.append(by_row[counted].mean(0))
+        by_row = output.reshape(len(counted), -1, output.shape[-1]).mean(1, dtype=torch.float32)
+        activities.append(by_row.where(counted[:, None], 0.0).sum(0) / counted.sum().clamp(min=1))
 
     layers = [module for module in network.modules() if isinstance(module, nn.ReLU)]
     hooks = [layer.register_forward_hook(record) for layer in layers]
@@ -49,29 +49,28 @@ class Diagnosis:
     """Make it before the weights change, and call `finish` afterwards.
 
     `values` runs the network, without noise, on fixed rows and gives [..., A]. `counted`, bool
-    [...], leaves some of those rows out.
+    [...], leaves some of those rows out. Nothing here waits for the device.
     """
 
     def __init__(
         self, network: nn.Module, values: Callable[[], Tensor], mask: Tensor | None, counted: Tensor
     ) -> None:
-        self._network, self._values, self._mask, self._counted = network, values, mask, counted
-        with recorded_activity(network, counted.flatten()) as self._activities:
+        self._network, self._values, self._mask = network, values, mask
+        self._counted = counted.flatten()
+        with recorded_activity(network, self._counted) as self._activities:
             self._before = self._measure()
 
     def finish(self) -> dict[str, Tensor]:
-        if not len(self._before):
-            return {}
         changed = self._measure().argmax(1) != self._before.argmax(1)
         return {
-            "action_gap": action_gap(self._before),
-            "policy_churn": changed.float().mean(),
+            "action_gap": action_gap(self._before, self._counted),
+            "policy_churn": valid_mean(changed.float(), self._counted),
             "dormant_share": dormant_share(self._activities),
         }
 
     @torch.no_grad()
     def _measure(self) -> Tensor:
         self._network.eval()
-        q = masked(self._values(), self._mask)[self._counted]
+        q = masked(self._values(), self._mask).flatten(0, -2)
         self._network.train()
         return q

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.built_in import BuiltInAgent, Scheduled
 from seedbed_learner.agents.config import QConfig, inherited
 from seedbed_learner.agents.diagnostics import Diagnosis
 from seedbed_learner.agents.exploration import epsilon_greedy
-from seedbed_learner.agents.interface import Acting, Agent, Decision, Update, WindowReplay
+from seedbed_learner.agents.interface import Acting, Decision, Update, WindowReplay
 from seedbed_learner.agents.losses.q_learning import huber, q_learning_errors
 from seedbed_learner.agents.losses.reductions import weighted_mean
 from seedbed_learner.agents.target import Target
@@ -64,7 +65,7 @@ class Losses(NamedTuple):
     next_q: Tensor  # [B, A]: the target network's values, for the log
 
 
-class DQN(Agent):
+class DQN(BuiltInAgent):
     """Subclasses change `build_network` and `losses`."""
 
     Config: ClassVar[type[DQNConfig]] = DQNConfig
@@ -97,25 +98,35 @@ class DQN(Agent):
 
     def act(self, network: QNetwork, acting: Acting) -> Decision:
         q = network(acting.inputs.observation, Noise.NONE if acting.greedy else Noise.PER_ROW)
-        epsilon = 0.0 if acting.greedy else self.config.epsilon(acting.steps)
+        epsilon = 0.0 if acting.greedy else acting.schedule
+        if epsilon is None:
+            epsilon = self.config.epsilon(acting.steps)
         return Decision(epsilon_greedy(q, acting.inputs.mask, epsilon))
+
+    def acting_schedule(self, steps: int) -> float:
+        return self.config.epsilon(steps)
 
     def update(self, batch: Transitions, steps: int) -> Update:
         diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
-        losses, priorities, next_q = self.losses(batch)
-        loss = weighted_mean(losses, batch.weight)
-        self.optimiser.minimise(loss, self.config.learning_rate)
+        loss, mean_q, priorities = self.runner.run(self._descend, batch, self.config.learning_rate)
         self.target.after_update()
         metrics: dict[str, Tensor | float] = {
-            "loss": loss.detach(),
-            "mean_q": next_q.mean(),
+            "loss": loss,
+            "mean_q": mean_q,
             "epsilon": self.config.epsilon(steps),
         }
         if diagnosis:
             metrics.update(diagnosis.finish())
-        if (normaliser := self.network.encoder.normaliser) is not None:
-            normaliser.observe(batch.observation)
-        return Update(metrics, priorities.detach())
+        if (normaliser := self.network.encoder.normaliser) is not None and normaliser.names:
+            self.runner.run(normaliser.observe, batch.observation)
+        return Update(metrics, priorities)
+
+    def _descend(self, batch: Transitions, learning_rate: Scheduled) -> tuple[Tensor, ...]:
+        """One gradient step. Gives the loss, the mean value and the priorities."""
+        losses, priorities, next_q = self.losses(batch)
+        loss = weighted_mean(losses, batch.weight)
+        self.optimiser.minimise(loss, learning_rate)
+        return loss.detach(), next_q.mean(), priorities.detach()
 
     def losses(self, batch: Transitions) -> Losses:
         with torch.no_grad():

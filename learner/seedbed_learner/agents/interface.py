@@ -69,6 +69,7 @@ class Acting:
     greedy: bool  # evaluation: no exploration of any kind
     steps: int  # the run's steps so far, for schedules
     spread: Tensor  # float32 [B] in [0, 1): fixed per environment, and even over any number of them
+    schedule: Tensor | None = None  # float32 []: stands in for `steps` in a built-in agent's graph
 
 
 @dataclass

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.built_in import BuiltInAgent
 from seedbed_learner.agents.config import BuiltInConfig, inherited
-from seedbed_learner.agents.interface import Agent, Decision
+from seedbed_learner.agents.interface import Decision
 from seedbed_learner.batches import Sequences
 from seedbed_learner.networks.actor_critic import ActorCritic
 from seedbed_learner.networks.encoder import Encoder
@@ -42,7 +43,7 @@ class OnPolicyConfig(BuiltInConfig):
         return 1.0 if self.anneal_steps is None else max(1 - steps / self.anneal_steps, 0.0)
 
 
-class OnPolicyAgent(Agent):
+class OnPolicyAgent(BuiltInAgent):
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "multi-discrete", "continuous")
     config: OnPolicyConfig
     network: ActorCritic

@@ -1,12 +1,15 @@
 """Proximal policy optimisation (Schulman et al., arXiv 1707.06347)."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from seedbed_learner.agents.built_in import Scheduled
 from seedbed_learner.agents.config import inherited
 from seedbed_learner.agents.interface import Acting, Decision, Rounds, Update
 from seedbed_learner.agents.losses.policy_gradient import clipped_surrogate_losses
@@ -16,9 +19,13 @@ from seedbed_learner.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from seedbed_learner.agents.sequences import Index, outcomes, select
 from seedbed_learner.batches import Inputs, Sequences
 from seedbed_learner.networks.actor_critic import ActorCritic
+from seedbed_learner.networks.modes import is_static
+from seedbed_learner.networks.normalisers import counted_moments
 from seedbed_protos.settings import SettingError, setting
 
 _METRICS = ("loss", "policy_loss", "value_loss", "entropy", "approximate_kl", "clipped_share")
+# Rounds vary in size, so static minibatches are padded to a ladder with rungs this far apart.
+_RUNG_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -84,22 +91,39 @@ class PPO(OnPolicyAgent):
         return decision
 
     def update(self, batch: Sequences, steps: int) -> Update:
-        config = self.config
-        if not batch.valid.any():
+        config, on_host = self.config, batch.valid_on_host if is_static() else None
+        if not (batch.valid if on_host is None else on_host).any():
             return Update({"loss": 0.0}, passes=config.epochs)
         round_ = self._prepare(batch)
         annealing = config.annealing(steps)
         clip_range = config.clip_range * (annealing if config.anneal_clip_range else 1.0)
-        records = []
-        for minibatch, state in self._minibatches(round_, batch.state):
-            loss, record = self._loss(minibatch, state, clip_range)
-            self.optimiser.minimise(loss, config.learning_rate * annealing)
-            records.append(record)
+        learning_rate = config.learning_rate * annealing
+        minibatches = (
+            self._minibatches(round_, batch.state)
+            if on_host is None
+            else self._padded_minibatches(round_, batch.state, on_host)
+        )
+        records = [
+            self.runner.run(self._descend, minibatch, state, clip_range, learning_rate)
+            for minibatch, state in minibatches
+        ]
         if self.network.normaliser is not None:
             # Only now, so that the round is trained on as the policy that played it saw it.
             self.network.normaliser.observe(round_.inputs.observation, round_.valid)
         means = torch.stack(records).mean(0)
         return Update(dict(zip(_METRICS, means.unbind(), strict=True)), passes=config.epochs)
+
+    def batch_widths(self, lanes: int) -> list[int]:
+        # Every lane may add a row too many to a round, or cut an unroll short.
+        spare = lanes if self.state_size else math.ceil(lanes / self.config.unroll_length)
+        return self._rungs(self.config.batch_size + spare)
+
+    def _rungs(self, unrolls: float) -> list[int]:
+        """The ladder, up to the first rung that holds so many."""
+        rungs = [self.config.batch_size]
+        while rungs[-1] < unrolls:
+            rungs.append(math.ceil(rungs[-1] * _RUNG_RATIO))
+        return rungs
 
     def _prepare(self, batch: Sequences) -> _Steps:
         config, valid, values = self.config, batch.valid, batch.extras["value"]
@@ -109,9 +133,13 @@ class PPO(OnPolicyAgent):
         )
         target = torch.where(valid, values[:-1] + advantage, 0.0)
         if (moments := self.network.value_moments) is not None:
-            moments.observe(target[valid])
+            moments.observe_where(target, valid)
             target = moments.normalise(target)
-        deviation, mean = torch.std_mean(advantage[valid], correction=0)
+        if is_static():
+            variance, mean = counted_moments(advantage, valid)
+            deviation = variance.sqrt()
+        else:
+            deviation, mean = torch.std_mean(advantage[valid], correction=0)
         return _Steps(
             select(batch.inputs, slice(-1)),
             self.samples(batch),
@@ -123,22 +151,52 @@ class PPO(OnPolicyAgent):
 
     def _minibatches(self, round_: _Steps, state: Tensor) -> Iterator[tuple[_Steps, Tensor]]:
         """Each epoch's random parts, with their first states. No part is only padding."""
-        recurrent = self.state_size > 0
-        places = (round_.valid.any(0) if recurrent else round_.valid).nonzero()
-        for _ in range(self.config.epochs):
-            shuffled = places[torch.randperm(len(places), device=places.device)]
-            for part in shuffled.tensor_split(min(self.config.minibatches, len(places))):
-                if recurrent:
-                    yield round_.select((slice(None), part[:, 0])), state[part[:, 0]]
-                else:
-                    yield round_.select(part.unbind(1)), state
+        places = (round_.valid.any(0) if self.state_size else round_.valid).nonzero()
+        for part in self._parts(places):
+            yield self._minibatch(round_, state, part)
 
-    def _loss(self, steps: _Steps, state: Tensor, clip_range: float) -> tuple[Tensor, Tensor]:
+    def _padded_minibatches(
+        self, round_: _Steps, state: Tensor, valid: np.ndarray
+    ) -> Iterator[tuple[_Steps, Tensor]]:
+        """The same parts, planned on the host and padded with invalid copies of a real place."""
+        places = torch.from_numpy(np.argwhere(valid.any(0) if self.state_size else valid))
+        per_unroll = 1 if self.state_size else self.config.unroll_length
+        rung = self._rungs(len(places) / per_unroll)[-1]
+        size = math.ceil(rung * per_unroll / self.config.minibatches)
+        parts = list(self._parts(places))
+        padded = places[0].repeat(len(parts), size, 1)
+        for row, part in zip(padded, parts, strict=True):
+            row[: len(part)] = part
+        for row, part in zip(self.runner.upload(padded), parts, strict=True):
+            minibatch, first_state = self._minibatch(round_, state, row)
+            minibatch.valid[..., len(part) :].zero_()
+            yield minibatch, first_state if self.state_size else state[:0]
+
+    def _parts(self, places: Tensor) -> Iterator[Tensor]:
+        for _ in range(self.config.epochs):
+            shuffled = places[torch.randperm(len(places))]
+            yield from shuffled.tensor_split(min(self.config.minibatches, len(places)))
+
+    def _minibatch(self, round_: _Steps, state: Tensor, part: Tensor) -> tuple[_Steps, Tensor]:
+        """`part` is int64 [N, 1], naming unrolls, or without a memory [N, 2], naming steps."""
+        if self.state_size:
+            return round_.select((slice(None), part[:, 0])), state[part[:, 0]]
+        return round_.select(part.unbind(1)), state
+
+    def _descend(
+        self, steps: _Steps, state: Tensor, clip_range: Scheduled, learning_rate: Scheduled
+    ) -> Tensor:
+        loss, record = self._loss(steps, state, clip_range)
+        self.optimiser.minimise(loss, learning_rate)
+        return record
+
+    def _loss(self, steps: _Steps, state: Tensor, clip_range: Scheduled) -> tuple[Tensor, Tensor]:
         """The loss, and the values of _METRICS."""
         config = self.config
         policy, values, _ = self.network(steps.inputs, state)
         log_ratio = policy.log_probability(steps.sample) - steps.log_probability
-        valid = steps.valid if self.state_size else None  # loose steps are all valid
+        # Loose steps are all valid, unless they are padded.
+        valid = steps.valid if self.state_size or is_static() else None
         if valid is not None:
             log_ratio = torch.where(valid, log_ratio, 0.0)
         ratio = log_ratio.exp()

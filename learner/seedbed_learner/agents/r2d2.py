@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from seedbed_learner.agents.adam import Adam
+from seedbed_learner.agents.built_in import BuiltInAgent, Scheduled
 from seedbed_learner.agents.config import QConfig, inherited
 from seedbed_learner.agents.diagnostics import Diagnosis
 from seedbed_learner.agents.exploration import epsilon_greedy
-from seedbed_learner.agents.interface import Acting, Agent, Decision, UnrollReplay, Update
+from seedbed_learner.agents.interface import Acting, Decision, UnrollReplay, Update
 from seedbed_learner.agents.losses.q_learning import n_step_q_errors, sequence_priorities
 from seedbed_learner.agents.losses.reductions import valid_mean, weighted_mean
 from seedbed_learner.agents.sequences import outcomes, select
@@ -54,7 +55,7 @@ class R2D2Config(QConfig):
     )
 
 
-class R2D2(Agent):
+class R2D2(BuiltInAgent):
     Config: ClassVar[type[R2D2Config]] = R2D2Config
     config: R2D2Config
     network: RecurrentQNetwork
@@ -102,20 +103,24 @@ class R2D2(Agent):
 
     def update(self, batch: Sequences, steps: int) -> Update:
         diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
+        loss, mean_q, priorities = self.runner.run(self._descend, batch, self.config.learning_rate)
+        self.target.after_update()
+        metrics: dict[str, Tensor | float] = {"loss": loss, "mean_q": mean_q}
+        if diagnosis:
+            metrics.update(diagnosis.finish())
+        if (normaliser := self.network.tower.encoder.normaliser) is not None and normaliser.names:
+            observation = select(batch.inputs, slice(-1)).observation
+            self.runner.run(normaliser.observe, observation, batch.valid)
+        return Update(metrics, priorities)
+
+    def _descend(self, batch: Sequences, learning_rate: Scheduled) -> tuple[Tensor, ...]:
+        """One gradient step. Gives the loss, the mean value and the priorities."""
         q, selector_q, target_q = self.replay(batch)
         errors = self._errors(batch, q, selector_q, target_q)
         loss = weighted_mean(0.5 * errors.square().sum(0), batch.weight)
-        self.optimiser.minimise(loss, self.config.learning_rate)
-        self.target.after_update()
-        metrics: dict[str, Tensor | float] = {
-            "loss": loss.detach(),
-            "mean_q": valid_mean(q.detach().mean(2), batch.valid[self._trained]),
-        }
-        if diagnosis:
-            metrics.update(diagnosis.finish())
-        if (normaliser := self.network.tower.encoder.normaliser) is not None:
-            normaliser.observe(select(batch.inputs, slice(-1)).observation, batch.valid)
-        return Update(metrics, self._priorities(batch, errors))
+        self.optimiser.minimise(loss, learning_rate)
+        mean_q = valid_mean(q.detach().mean(2), batch.valid[self._trained])
+        return loss.detach(), mean_q, self._priorities(batch, errors)
 
     def replay(self, batch: Sequences) -> tuple[Tensor, Tensor, Tensor]:
         """Values [rows, B, A] from the stored state.
@@ -158,7 +163,7 @@ class R2D2(Agent):
     def _diagnose(self, batch: Sequences) -> Diagnosis:
         inputs = select(batch.inputs, slice(self._trained.stop))
         counted = batch.valid[: self._trained.stop].clone()
-        counted[: self._trained.start] = False
+        counted[: self._trained.start].zero_()
         return Diagnosis(
             self.network, lambda: self.network.unroll(inputs, batch.state)[0], inputs.mask, counted
         )

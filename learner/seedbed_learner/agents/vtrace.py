@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import torch
 
+from seedbed_learner.agents.built_in import Scheduled
 from seedbed_learner.agents.config import inherited
 from seedbed_learner.agents.interface import Acting, Decision, Queue, Update
 from seedbed_learner.agents.losses.policy_gradient import policy_gradient_losses
@@ -36,6 +37,10 @@ class VTrace(OnPolicyAgent):
         return self.decide(network, policy, state, acting.greedy)
 
     def update(self, batch: Sequences, steps: int) -> Update:
+        learning_rate = self.config.learning_rate * self.config.annealing(steps)
+        return self.runner.run(self._descend, batch, learning_rate)
+
+    def _descend(self, batch: Sequences, learning_rate: Scheduled) -> Update:
         config, valid = self.config, batch.valid
         policy, values, state = self.network(select(batch.inputs, slice(-1)), batch.state)
         log_probability = policy.log_probability(self.samples(batch))
@@ -53,7 +58,7 @@ class VTrace(OnPolicyAgent):
         value_loss = 0.5 * ((targets - values).square().flatten() @ shares)
         entropy = policy.entropy().flatten() @ shares
         loss = policy_loss + config.value_cost * value_loss - config.entropy_cost * entropy
-        self.optimiser.minimise(loss, config.learning_rate * config.annealing(steps))
+        self.optimiser.minimise(loss, learning_rate)
         return Update(
             {
                 "loss": loss.detach(),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from seedbed_learner.networks.modes import bfloat16
 from seedbed_learner.networks.normalisers import ObservationNormaliser
 from seedbed_learner.networks.torsos import TorsoOptions, build_torso, initialise_orthogonally
 from seedbed_protos.spec import Field
@@ -21,6 +22,7 @@ class Encoder(nn.Module):
         normalise: bool = False,
     ) -> None:
         super().__init__()
+        self.is_bfloat16 = False
         self.normaliser = ObservationNormaliser(fields) if normalise else None
         torso = build_torso(fields, options)
         dense = nn.Sequential()
@@ -39,4 +41,7 @@ class Encoder(nn.Module):
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
         if self.normaliser is not None:
             observation = self.normaliser.forward(observation)
+        if self.is_bfloat16:
+            with bfloat16(next(iter(observation.values()))):
+                return self.layers.forward(observation).float()
         return self.layers.forward(observation)

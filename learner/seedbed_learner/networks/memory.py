@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from seedbed_learner.batches import Inputs
 from seedbed_learner.networks.fields import OneHot
+from seedbed_learner.networks.modes import is_static
 from seedbed_protos.spec import ActionSpec
 
 # nn.LSTM repacks its weights on each call, which a few rows do not pay for.
@@ -67,6 +68,6 @@ class Memory(nn.Module):
 
 def _run_starts(first: Tensor) -> list[int]:
     """Row 0, and every later row of bool [T, B] at which some lane may start an episode."""
-    if first.is_cuda and torch.cuda.is_current_stream_capturing():
-        return list(range(len(first)))  # a CUDA graph cannot look at the data
+    if is_static():
+        return list(range(len(first)))
     return [row for row, resets in enumerate(first.any(1).tolist()) if resets or row == 0]

@@ -6,9 +6,19 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from seedbed_learner.networks.modes import is_static
 from seedbed_protos.spec import Field
 
 _OBSERVATION_LIMIT = 10.0  # in standard deviations
+
+
+def counted_moments(values: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+    """The variance and mean [*shape] of those values [..., *shape] where bool [...] is True."""
+    values = values.flatten(0, counted.dim() - 1)
+    counted = counted.reshape(-1, *[1] * (values.dim() - 1))
+    number = counted.sum().clamp(min=1)
+    mean = values.where(counted, 0.0).sum(0) / number
+    return (values - mean).where(counted, 0.0).square().sum(0) / number, mean
 
 
 class RunningMoments(nn.Module):
@@ -27,9 +37,21 @@ class RunningMoments(nn.Module):
         self.register_buffer("deviation", torch.ones(shape))
 
     def observe(self, values: Tensor) -> None:
-        """Add float32 [N, *shape], N > 0, by the parallel formula of Chan et al."""
+        """Add float32 [N, *shape], N > 0."""
         variance, mean = torch.var_mean(values, 0, correction=0)
-        share = len(values) / self.count.add_(len(values))
+        self._merge(variance, mean, len(values) / self.count.add_(len(values)))
+
+    def observe_where(self, values: Tensor, counted: Tensor) -> None:
+        """Add those of [..., *shape] where bool [...] is True."""
+        if is_static():
+            number = counted.sum()
+            share = number / self.count.add_(number).clamp(min=1)
+            self._merge(*counted_moments(values.float(), counted), share)
+        elif len(rows := values[counted]):
+            self.observe(rows.float())
+
+    def _merge(self, variance: Tensor, mean: Tensor, share: Tensor) -> None:
+        """The parallel formula of Chan et al."""
         between = (mean - self.mean).square() * share * (1 - share)
         self.variance.lerp_(variance, share).add_(between)
         self.mean.lerp_(mean, share)
@@ -61,8 +83,9 @@ class ObservationNormaliser(nn.Module):
     def observe(self, observation: dict[str, Tensor], counted: Tensor | None = None) -> None:
         """Add all rows [B], or those where `counted`, with the same leading axes, is True."""
         for name, moments in self._by_name():
-            rows = observation[name] if counted is None else observation[name][counted]
-            if len(rows):
+            if counted is not None:
+                moments.observe_where(observation[name], counted)
+            elif len(rows := observation[name]):
                 moments.observe(rows.float())
 
     def _by_name(self) -> list[tuple[str, RunningMoments]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from seedbed_learner.networks.modes import bfloat16
 from seedbed_learner.networks.noisy import Noise, NoisyLinear, PlainLinear
 
 
@@ -17,13 +18,18 @@ class HeadOptions:
 class Stream(nn.Module):
     def __init__(self, inputs: int, outputs: int, options: HeadOptions) -> None:
         super().__init__()
+        self.is_bfloat16 = False
         self.hidden = _linear(inputs, options.hidden, options.noise_scale)
         self.activation = nn.ReLU()
         self.output = _linear(options.hidden, outputs, options.noise_scale)
 
     def forward(self, features: Tensor, noise: Noise) -> Tensor:
-        hidden = self.activation(self.hidden.forward(features, noise))
-        return self.output.forward(hidden, noise)
+        if self.is_bfloat16:
+            with bfloat16(features):
+                hidden = self.hidden.forward(features, noise).float()
+        else:
+            hidden = self.hidden.forward(features, noise)
+        return self.output.forward(self.activation(hidden), noise)
 
 
 class QHead(nn.Module):

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seedbed_learner.networks.modes import float32
+
 _INITIAL_ITERATIONS = 15
 
 
@@ -25,9 +27,11 @@ class SpectralConv2d(nn.Conv2d):
             self._iterate()
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.training and torch.is_grad_enabled():
-            self._iterate()
-        return self._conv_forward(input, self.normalised_weight(), self.bias)
+        with float32(input):
+            if self.training and torch.is_grad_enabled():
+                self._iterate()
+            weight = self.normalised_weight()
+        return self._conv_forward(input, weight, self.bias)
 
     def normalised_weight(self) -> Tensor:
         # Copies, because the next iteration may come before this pass's backward.

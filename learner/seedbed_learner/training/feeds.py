@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from seedbed_learner import unrolls as unroll
 from seedbed_learner.agents.interface import Agent, WindowReplay
 from seedbed_learner.batches import Sequences, Transitions
 from seedbed_learner.replay.sharded import ShardedReplay
 from seedbed_learner.training.limiter import RateLimiter
-from seedbed_learner.unpacking import to_sequences, to_transitions
+from seedbed_learner.unpacking import Unpacker, to_sequences
 from seedbed_learner.unrolls import Columns, Layout
 
 UNLIMITED = sys.maxsize
@@ -29,6 +30,8 @@ class Drawn:
     samples: int  # the steps in it
     source: Columns  # what it was unpacked from
     version: float | None = None  # if known: the mean number of updates behind the acting weights
+    # If the device drew it: what stands in for `source` there, with the true count of `samples`.
+    receipt: dict[str, Tensor] | None = None
 
 
 class Intake(ABC):
@@ -55,6 +58,7 @@ class Intake(ABC):
 class Feed(Intake):
     def __init__(self, agent: Agent, layout: Layout) -> None:
         self.layout = layout
+        self.unpacker = Unpacker(layout, agent.device)
         self._agent = agent
         self._batch_size: int = agent.config.batch_size
         self.work = threading.Event()  # set whenever the trainer may have something new to do
@@ -75,9 +79,7 @@ class Feed(Intake):
 
     def _sequences(self, unrolls: Columns) -> Drawn:
         is_step = self.layout.owned_steps(unrolls["kind"])
-        drawn = Drawn(
-            to_sequences(self.layout, unrolls, self._agent.device), int(is_step.sum()), unrolls
-        )
+        drawn = Drawn(self.unpacker.sequences(unrolls), int(is_step.sum()), unrolls)
         if "version" in unrolls:
             drawn.version = unrolls["version"][:, self.layout.prefix : -1].mean(where=is_step)
         return drawn
@@ -125,8 +127,7 @@ class ReplayFeed(Feed):
             return None
         if not self._draws_windows:
             return self._sequences(items)
-        batch = to_transitions(self.layout.spec, items, self._agent.device)
-        return Drawn(batch, self._batch_size, items)
+        return Drawn(self.unpacker.transitions(items), self._batch_size, items)
 
     def trained(self, drawn: Drawn, priorities: np.ndarray | None) -> None:
         self._limiter.samples += drawn.samples

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 
-import numpy as np
+from torch import Tensor
 
 from seedbed_learner.agents.interface import Agent, Rounds, Update
 from seedbed_learner.serving.weights import WeightMailbox
@@ -66,22 +66,27 @@ class Trainer:
         with self._updating:
             self.is_sound = False
             update = self._agent.update(drawn.batch, steps)
+            loss = update.metrics.get("loss", 0.0)
+            self._require_finite(
+                loss if isinstance(loss, float | int) else loss.item(), self._counters.updates + 1
+            )
             priorities = self._checked_priorities(update, drawn)
             before_publishing()
             self.is_sound = True
             self._count(update, drawn)
             if self._counters.updates % self._publish_interval == 0:
                 self._weights.publish(self._counters.updates)
-        self.feed.trained(drawn, priorities)
+        self.feed.trained(drawn, None if priorities is None else priorities.cpu().numpy())
 
-    def _checked_priorities(self, update: Update, drawn: Drawn) -> np.ndarray | None:
-        loss = update.metrics.get("loss", 0.0)
-        if not math.isfinite(loss := loss if isinstance(loss, float | int) else loss.item()):
+    def _require_finite(self, loss: float, update_number: int) -> None:
+        if not math.isfinite(loss):
             self._counters.non_finite_losses += 1
             raise FloatingPointError(
-                f"the loss is {loss} at update {self._counters.updates + 1}; "
+                f"the loss is {loss} at update {update_number}; "
                 "a lower --agent.learning-rate or smaller rewards may help"
             )
+
+    def _checked_priorities(self, update: Update, drawn: Drawn) -> Tensor | None:
         if update.priorities is None:
             return None
         if update.priorities.shape != drawn.batch.weight.shape:
@@ -89,7 +94,7 @@ class Trainer:
                 f"{type(self._agent).__name__}.update returned priorities of shape "
                 f"{tuple(update.priorities.shape)}; {tuple(drawn.batch.weight.shape)} was expected"
             )
-        return update.priorities.detach().float().cpu().numpy()
+        return update.priorities.detach().float()
 
     def _count(self, update: Update, drawn: Drawn) -> None:
         counters = self._counters

@@ -12,7 +12,9 @@ def policy_gradient_losses(log_probability: Tensor, advantage: Tensor) -> Tensor
     return log_probability * -advantage.detach()
 
 
-def clipped_surrogate_losses(ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
+def clipped_surrogate_losses(
+    ratio: Tensor, advantage: Tensor, clip_range: float | Tensor
+) -> Tensor:
     """PPO's objective (Schulman et al., arXiv 1707.06347), negated."""
     require_same_shape(ratio, advantage)
     cost = -advantage.detach()
