@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from seedbed_learner import compute
+from seedbed_learner.accelerator.assembly import choose_parts
 from seedbed_learner.agents.interface import Agent
 from seedbed_learner.context import REPLAY, Context
 from seedbed_learner.replay.remote import RemoteShard
@@ -16,13 +17,11 @@ from seedbed_learner.serving.evaluator import Evaluator
 from seedbed_learner.serving.lockstep import LockstepDispatcher
 from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.serving.server import Server
-from seedbed_learner.serving.weights import WeightMailbox, snapshot
+from seedbed_learner.serving.weights import frozen_copy, snapshot
 from seedbed_learner.team.intake import TeamIntake
 from seedbed_learner.telemetry.scores import Scored
-from seedbed_learner.training.assembly import make_feed
 from seedbed_learner.training.feeds import Intake, ReplayFeed
 from seedbed_learner.training.pacer import Pacer
-from seedbed_learner.training.trainer import Trainer
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import TRAINING_GROUPS, divide
 from seedbed_protos.rows import Episodes
@@ -43,26 +42,35 @@ class Engine:
         neighbours = min(
             settings.run.learners, int(os.environ.get("LOCAL_WORLD_SIZE", settings.run.learners))
         )
-        self.feed = make_feed(agent, settings.share()[1], rng, remote, neighbours)
+        parts = choose_parts(agent, settings, counters.updates)
+        self._weights = parts.weights
+        policy = parts.policy(self._weights.network, greedy=False)
+        self.evaluator = None
+        if settings.eval.episodes and context.rank == 0:
+            greedy = parts.policy(frozen_copy(self._weights.network), greedy=True)
+            self.evaluator = Evaluator(
+                greedy, self._weights, settings.eval, counters.steps, self._add_evaluation
+            )
+        # Last, since a replay on the device takes of the memory that the others have left.
+        self.feed = parts.feed(rng, remote, neighbours)
         self.replay = self.feed.replay if isinstance(self.feed, ReplayFeed) else None
         self.intake: Intake = self.feed
         if settings.run.learners > 1:
             self.intake = TeamIntake(self.feed, settings.run.learners, settings.agent.batch_size)
 
-        self._weights = WeightMailbox(agent.network, counters.updates)
-        self.evaluator = None
-        if settings.eval.episodes and context.rank == 0:
-            self.evaluator = Evaluator(
-                agent, self._weights, settings.eval, counters.steps, self._add_evaluation
-            )
         prefetches = not settings.run.deterministic and (bool(remote) or _prefetch_pays(agent))
-        self._prefetcher = ThreadPoolExecutor(1, "prefetch") if prefetches else None
-        self.trainer = Trainer(agent, self.feed, self._weights, counters, self._prefetcher)
+        self._prefetcher = None
+        if prefetches:
+            self._prefetcher = ThreadPoolExecutor(
+                1, "prefetch", compute.use_device, (agent.device,)
+            )
+        self.trainer = parts.trainer(self.feed, counters, self._prefetcher)
+        parts.serve_on_this_thread()
         beside = (
             False if settings.run.deterministic else prefetches or settings.run.learners > 1 or None
         )
         self._pacer = Pacer(self.trainer, counters, beside=beside)
-        self.dispatcher = self._make_dispatcher()
+        self.dispatcher = self._make_dispatcher(policy)
         # A team has a thread of its own that drives the trainer.
         self._training = (
             context.stop.start_thread("training", self._train)
@@ -107,11 +115,11 @@ class Engine:
         if self._prefetcher:
             self._prefetcher.shutdown()
 
-    def _make_dispatcher(self) -> Dispatcher:
+    def _make_dispatcher(self, policy: LanePolicy) -> Dispatcher:
         context = self._context
         server = Server(
             self.agent,
-            LanePolicy(self.agent, self._weights.network, greedy=False),
+            policy,
             self.feed.layout,
             self._weights,
             self.intake,

@@ -45,7 +45,7 @@ def to_transitions(spec: EnvSpec, windows: Columns, device: torch.device) -> Tra
     def observation(side: str) -> dict[str, Tensor]:
         stacks = {}
         for field in spec.fields:
-            frames = _unpack(field, windows[side + OBSERVATION + field.name], spec.stack)
+            frames = unpack_rows(field, windows[side + OBSERVATION + field.name], spec.stack)
             stacks[field.name] = to_tensor(_stacks(frames, windows[side + "age"]), device)
         return stacks
 
@@ -77,7 +77,7 @@ def to_sequences(
 
     observation = {}
     for field in spec.fields if observations else ():
-        frames = _unpack(field, unrolls[OBSERVATION + field.name], layout.rows)
+        frames = unpack_rows(field, unrolls[OBSERVATION + field.name], layout.rows)
         observation[field.name] = to_tensor(
             _sliding_stacks(frames, rows("age"), spec.stack), device
         )
@@ -112,7 +112,7 @@ def _time_major(column: np.ndarray) -> np.ndarray:
     return column.swapaxes(0, 1).copy()
 
 
-def _unpack(field: Field, packed: np.ndarray, rows: int) -> np.ndarray:
+def unpack_rows(field: Field, packed: np.ndarray, rows: int) -> np.ndarray:
     """-> [B, rows, *field.shape]. Compressed frames may come singly or joined into runs."""
     if field.codec == pb.CODEC_LZ4:
         return codec.unpack_frames(field, packed.flat, (len(packed), rows))

@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from seedbed_learner.agents.interface import Agent
 from seedbed_learner.config import EvalConfig
 from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.serving.weights import (
     WeightMailbox,
-    frozen_copy,
     overwrite,
     snapshot,
     tensors_of,
@@ -21,13 +19,14 @@ class Evaluator:
 
     def __init__(
         self,
-        agent: Agent,
+        policy: LanePolicy,
         weights: WeightMailbox,
         config: EvalConfig,
         steps: int,
         on_score: Callable[[Scored], None],
     ) -> None:
-        self.policy = LanePolicy(agent, frozen_copy(weights.network), greedy=True)
+        """`policy` is greedy, and has a network of its own."""
+        self.policy = policy
         self._weights, self._interval, self._on_score = weights, config.interval, on_score
         self._round_steps = steps  # when the latest round began
         self.is_open = False

@@ -65,8 +65,8 @@ class Saver:
         with engine.trainer.paused():
             if not engine.trainer.is_sound:
                 return
-            _require_finite(engine.agent.network)
             weights = snapshot(engine.agent.network)
+            _require_finite(engine.agent.network, weights)
             state = {"counters": counters.state_dict(), "scores": scores.state_dict()}
             state["random"] = {"cpu": torch.get_rng_state()}
             if engine.agent.device.type == "cuda":
@@ -94,15 +94,17 @@ class Saver:
             self._saved_best = best
 
     def _policy(self, engine: Engine, scored: Scored) -> SavedPolicy:
+        _require_finite(engine.agent.network, scored.weights)  # a GPU may act on them unchecked
         settings = self._settings.to_tree()
         return SavedPolicy(settings, engine.spec, scored.weights, scored.steps, scored.mean_return)
 
 
-def _require_finite(network: torch.nn.Module) -> None:
+def _require_finite(network: torch.nn.Module, weights: dict[str, torch.Tensor]) -> None:
     """A finite loss can have a gradient that is not. A buffer, such as a mask, may be infinite."""
-    is_finite = all(parameter.isfinite().all() for parameter in network.parameters())
-    if not is_finite or any(buffer.isnan().any() for buffer in network.buffers()):
-        raise FloatingPointError("the weights are no longer finite, so they were not saved")
+    parameters = dict(network.named_parameters())
+    for name, values in weights.items():
+        if (~values.isfinite() if name in parameters else values.isnan()).any():
+            raise FloatingPointError("the weights are no longer finite, so they were not saved")
 
 
 def _follow_learning_rate(agent: Agent, saved: float) -> None:

@@ -1,23 +1,56 @@
-"""Builds the feed that an agent asks for."""
+"""Builds the feed that an agent asks for, and the other parts that depend on the device."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
+from torch import nn
 
 from seedbed_learner import machine
 from seedbed_learner.agents.interface import Agent, Queue, Rounds, UnrollReplay, WindowReplay
-from seedbed_learner.config import ReplayConfig
+from seedbed_learner.config import ReplayConfig, Settings
 from seedbed_learner.replay.handles import LocalShard, ShardHandle
 from seedbed_learner.replay.shard import Shard
 from seedbed_learner.replay.shard_service import opening
 from seedbed_learner.replay.sharded import ShardedReplay
 from seedbed_learner.replay.windows import Windows
+from seedbed_learner.serving.policy import LanePolicy
+from seedbed_learner.serving.weights import WeightMailbox
+from seedbed_learner.telemetry.counters import Counters
 from seedbed_learner.training.feeds import Feed, QueueFeed, ReplayFeed, RoundFeed
+from seedbed_learner.training.trainer import Trainer
 from seedbed_learner.unrolls import Layout
 from seedbed_protos import replay_pb2
 from seedbed_protos.channel import divide
 
 Connector = Callable[[replay_pb2.Request], ShardHandle]
+
+
+class Parts:
+    """The plain path, which works on any device. A GPU has a faster one, in `accelerator`."""
+
+    def __init__(self, agent: Agent, settings: Settings, updates: int) -> None:
+        self._agent, self._settings = agent, settings
+        self.weights = WeightMailbox(agent.network, updates)
+
+    def policy(self, network: nn.Module, greedy: bool) -> LanePolicy:
+        return LanePolicy(self._agent, network, greedy)
+
+    def feed(self, rng: np.random.Generator, remote: Sequence[Connector], neighbours: int) -> Feed:
+        return make_feed(self._agent, self._settings.share()[1], rng, remote, neighbours)
+
+    def trainer(self, feed: Feed, counters: Counters, prefetcher: Executor | None) -> Trainer:
+        return Trainer(self._agent, feed, self.weights, counters, prefetcher)
+
+    def serve_on_this_thread(self) -> None:
+        """Called once all the parts are built."""
+
+
+def windows_of(agent: Agent) -> Windows | None:
+    data = agent.data(agent.config)
+    if isinstance(data, WindowReplay):
+        return Windows(agent.config.discount, data.reward_clip)
+    return None
 
 
 def layout_of(agent: Agent) -> Layout:
@@ -46,9 +79,7 @@ def make_feed(
     if isinstance(data, Rounds):
         return RoundFeed(agent, layout)
     assert config is not None
-    windows = (
-        Windows(agent.config.discount, data.reward_clip) if isinstance(data, WindowReplay) else None
-    )
+    windows = windows_of(agent)
     shards: list[ShardHandle]
     if remote:
         max_bytes = config.max_bytes and config.max_bytes // len(remote)

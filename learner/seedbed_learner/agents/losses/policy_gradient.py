@@ -18,4 +18,5 @@ def clipped_surrogate_losses(
     """PPO's objective (Schulman et al., arXiv 1707.06347), negated."""
     require_same_shape(ratio, advantage)
     cost = -advantage.detach()
-    return torch.maximum(ratio * cost, ratio.clamp(1 - clip_range, 1 + clip_range) * cost)
+    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)  # type: ignore[arg-type]
+    return torch.maximum(ratio * cost, clipped * cost)

@@ -1,0 +1,177 @@
+"""Batches that are built or drawn on the device, against those of the host."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from replay_bench import CONFIG, LAYOUT, LENGTH, unrolls
+from seedbed_learner.accelerator.unpacking import DeviceUnpacker
+from seedbed_learner.agents.interface import UnrollReplay, WindowReplay
+from seedbed_learner.config import ReplayConfig
+from seedbed_learner.replay.device_replay import DeviceReplay
+from seedbed_learner.replay.device_shard import DeviceShard, slots_within
+from seedbed_learner.replay.windows import Windows
+from seedbed_learner.storage.replay_archive import ReplayArchive
+from seedbed_learner.training.assembly import make_feed
+from seedbed_protos.settings import SettingError
+from tape import Tape
+from taped_graphs import refusing_waits
+from twins import assert_alike, device_parts
+
+DATA = [WindowReplay(3, reward_clip=2), UnrollReplay(burn_in=2, lookahead=2)]
+HOST = ReplayConfig(capacity=2_000, min_size=1, priority_exponent=0.7)
+
+
+def played(data, stack=3):
+    tape = Tape(data, seed=1, stack=stack, batch_size=32, replay=HOST)
+    tape.play(40)
+    return tape
+
+
+def first_ids(batch):
+    """The ids of a window's first row, or of an unroll's first owned one."""
+    if hasattr(batch, "inputs"):
+        return batch.inputs.observation["id"][2, :, -1].tolist()
+    return batch.observation["id"][:, -1].tolist()
+
+
+def items_by_id(batch):
+    def item(tree, index, axis):
+        if isinstance(tree, torch.Tensor):
+            return tree.select(axis, index)
+        parts = tree if isinstance(tree, dict) else vars(tree)
+        return {
+            name: item(part, index, 0 if name == "state" else axis)
+            for name, part in parts.items()
+            if name not in ("weight", "valid_on_host")
+        }
+
+    axis = int(hasattr(batch, "inputs"))
+    return {id_: item(batch, index, axis) for index, id_ in enumerate(first_ids(batch))}
+
+
+def everything(feed):
+    return {id_: item for _ in range(25) for id_, item in items_by_id(feed.draw(0).batch).items()}
+
+
+def copy_through_archive(source, target, folder):
+    folder.mkdir()
+    ReplayArchive(folder, source.layout, source.replay.exponent).save(source.replay.shards)
+    for piece in ReplayArchive(folder, target.layout, target.replay.exponent).load():
+        target.replay.insert(piece)
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+@pytest.mark.parametrize("data", DATA)
+def test_the_device_unpacks_as_the_host_does(data, stack, backend):
+    tape = played(data, stack)
+    drawn, unpacker = tape.feed.draw(0), DeviceUnpacker(tape.layout, backend)
+    unpack = unpacker.transitions if isinstance(data, WindowReplay) else unpacker.sequences
+    batch = unpack(drawn.source)
+    assert_alike(batch, drawn.batch, rtol=0, atol=0)
+    if isinstance(data, UnrollReplay):
+        assert (batch.valid_on_host == drawn.batch.valid.numpy()).all()
+
+
+@pytest.mark.parametrize("data", DATA)
+def test_a_replay_moves_to_the_device_and_back_unchanged(data, backend, device, tmp_path):
+    tape = played(data)
+    drawn = tape.feed.draw(0)
+    tape.feed.trained(drawn, np.linspace(1, 2, 32))
+    back = make_feed(tape.agent, HOST, np.random.default_rng(0))
+    tape.agent.device = device
+    tape.agent.network.to(device)
+    parts = device_parts(tape.agent, "tape:Stub", backend, replace(HOST, storage="device"))
+    feed = parts.feed(np.random.default_rng(0), (), 1)
+    tape.agent.device = torch.device("cpu")
+
+    copy_through_archive(tape.feed, feed, tmp_path / "there")
+    copy_through_archive(feed, back, tmp_path / "back")
+    expected = everything(tape.feed)
+    masses = tape.feed.replay.shards[0].call("catalogue", {}).result()["masses"]
+    for each in (feed, back):
+        items = everything(each)
+        assert each.replay.size == tape.feed.replay.size
+        assert items.keys() == expected.keys()
+        assert_alike(items, expected)
+        np.testing.assert_allclose(
+            each.replay.shards[0].call("catalogue", {}).result()["masses"], masses
+        )
+    if isinstance(data, UnrollReplay):
+        drawn = feed.draw(0)
+        assert drawn.receipt["samples"] == drawn.batch.valid[2:6].sum() < drawn.samples
+
+
+def numbered(backend, capacity, batch_size=256, config=CONFIG):
+    example, windows = unrolls(0, 1), Windows(0.9, 0)
+    slots = slots_within(1 << 20, LAYOUT, windows, example, capacity)
+    shard = DeviceShard(backend, LAYOUT, windows, example, capacity, slots)
+    return DeviceReplay(shard, config, np.random.default_rng(0), batch_size)
+
+
+def draw_ids(replay, steps=0):
+    batch, receipt = replay.draw_batch(steps)
+    return batch.observation["id"].ravel(), batch.weight, receipt
+
+
+def test_draws_and_weights_follow_the_priorities_with_no_wait(backend, device, fallbacks):
+    replay = numbered(backend, 12, config=replace(CONFIG, importance_anneal_steps=100))
+    replay.insert(unrolls(0, 3))
+    with refusing_waits(device):
+        ids, _, receipt = draw_ids(replay)
+        replay.reprioritise(receipt, ids.float() + 1)
+        draws = [draw_ids(replay, steps=50) for _ in range(20)]
+    masses = (np.arange(12) + 1.0) ** 0.7
+    ids, weights = (torch.cat([draw[part] for draw in draws]).cpu().numpy() for part in (0, 1))
+    np.testing.assert_allclose(np.bincount(ids) / len(ids), masses / masses.sum(), atol=0.003)
+    np.testing.assert_allclose(weights, (masses[0] / masses[ids]) ** 0.75, rtol=1e-5)
+    assert replay.highest_priority == 12
+    assert fallbacks() == []
+
+
+def test_the_ring_wraps_and_late_priorities_miss_the_next_tenant(backend):
+    replay = numbered(backend, 12)
+    replay.insert(unrolls(0, 3))
+    ids, _, receipt = draw_ids(replay)
+    for first in range(3, 23, 2):
+        replay.insert(unrolls(first, 2))
+        assert replay.size == 12
+        newest = LENGTH * (first + 2)
+        assert draw_ids(replay)[0].unique().tolist() == list(range(newest - 12, newest))
+        replay.reprioritise(receipt, torch.where(ids < 8, 0.01, 1.0))  # of which none is left
+        assert (draw_ids(replay)[1] == 1).all()
+
+
+def test_new_steps_get_the_highest_priority_and_combined_draws_hold_the_newest(backend):
+    replay = numbered(backend, 40, config=replace(CONFIG, combined=True))
+    replay.insert(unrolls(0, 1))
+    replay.highest_priority = 8.0
+    replay.insert(unrolls(1, 1))
+    ids, weights, _ = draw_ids(replay)
+    assert (len(ids), ids[-1]) == (256, 7)
+    assert weights[-1].item() == pytest.approx(8 ** (-0.7 * 0.5))
+
+
+def test_priorities_that_are_not_finite_leave_it_drawable(backend):
+    replay = numbered(backend, 12)
+    replay.insert(unrolls(0, 2))
+    ids, _, receipt = draw_ids(replay)
+    replay.reprioritise(receipt, torch.where(ids < 4, torch.nan, torch.inf))
+    assert draw_ids(replay)[0].unique().tolist() == list(range(8))
+
+
+def test_auto_takes_the_device_only_if_the_replay_fits(backend, device):
+    tape = Tape(WindowReplay(), seed=0, replay=HOST)
+    tape.agent.device = device
+
+    def replay(**settings):
+        parts = device_parts(tape.agent, "tape:Stub", backend, replace(HOST, **settings))
+        return parts.feed(np.random.default_rng(0), (), 1).replay
+
+    assert isinstance(replay(), DeviceReplay)
+    assert not isinstance(replay(storage="host"), DeviceReplay)
+    assert not isinstance(replay(max_bytes=1_000_000), DeviceReplay)
+    with pytest.raises(SettingError, match=r"2,000 steps need 1\.\d MB and may take 1\.0 MB"):
+        replay(storage="device", max_bytes=1_000_000)

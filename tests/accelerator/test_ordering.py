@@ -1,0 +1,96 @@
+"""What must hold when the device is behind the host."""
+
+import numpy as np
+import pytest
+import torch
+
+from seedbed_learner.accelerator.trainer import DeviceTrainer
+from seedbed_learner.accelerator.transfers import Uploader
+from seedbed_learner.accelerator.weights import StreamMailbox
+from seedbed_learner.agents.interface import Update, WindowReplay
+from seedbed_learner.config import ReplayConfig
+from tape import Tape
+from taped_graphs import LateBackend
+
+
+def test_a_buffer_is_not_refilled_before_its_copy():
+    backend = LateBackend()
+    uploader = Uploader(backend)
+    sent = [uploader.send({"x": np.full(3, number)}) for number in range(5)]
+    assert len(backend.copies) == 2
+    assert backend.stream_waits == [1, 2, 3, 4, 5]
+    backend.catch_up()
+    assert [tensors["x"].tolist() for tensors in sent] == [[number] * 3 for number in range(5)]
+
+
+def test_uploads_and_weights_cross_streams_whole_behind_a_busy_device(backend, device):
+    network = torch.nn.Linear(256, 256, device=device).requires_grad_(False)
+    mailbox, uploader = StreamMailbox(network, 0, backend), Uploader(backend)
+    busy, seen = torch.ones((4096 if device.type == "cuda" else 8,) * 2, device=device), {}
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    for version in range(1, 41):
+        busy @ busy
+        network.weight.copy_(uploader.send({"x": np.full((256, 256), version, np.float32)})["x"])
+        mailbox.publish(version)
+        if version % 4 == 0:
+            network.weight[0, 0].item()  # the trainer, too, is never far ahead
+        mailbox.collect()
+        with backend.on("serving"):
+            seen[mailbox.version] = mailbox.network.weight.unique().tolist()
+    seen.pop(0, None)
+    assert seen == {version: [version] for version in seen} != {}
+
+
+class Run:
+    """A trainer on a device that is always behind. Update k has loss and priorities `losses[k]`."""
+
+    def __init__(self, losses):
+        config = ReplayConfig(capacity=2_000, min_size=1)
+        tape = self.tape = Tape(WindowReplay(), seed=0, batch_size=2, replay=config)
+        tape.play(20)
+        losses, backend = iter(losses), LateBackend()
+
+        def update(batch, steps):
+            loss = torch.tensor(next(losses))
+            tape.agent.network.bias.data.fill_(loss)
+            return Update({"loss": loss}, loss.repeat(2))
+
+        tape.agent.update = update
+        self.mailbox = StreamMailbox(tape.agent.network, 0, backend)
+        self.trainer = DeviceTrainer(
+            tape.agent, tape.feed, self.mailbox, tape.counters, None, backend
+        )
+
+    def update(self):
+        assert self.trainer.take_batch()
+        self.trainer.update(0)
+
+
+def test_results_and_weights_come_one_update_late_and_at_a_pause():
+    run = Run([2.0, 3.0, 4.0, 5.0, 6.0])
+    counters, replay = run.tape.counters, run.tape.feed.replay
+    run.update()
+    run.mailbox.collect()
+    assert (counters.agent_metrics, replay.highest_priority, run.mailbox.version) == ({}, 1, 0)
+    for number in range(2, 6):
+        run.update()
+        run.mailbox.collect()
+        assert counters.agent_metrics["loss"] == replay.highest_priority == number
+        assert (run.mailbox.version, run.mailbox.network.bias.item()) == (number - 1, number)
+    with run.trainer.paused():
+        assert counters.agent_metrics["loss"] == replay.highest_priority == 6
+        assert (counters.updates, counters.samples, run.trainer.is_sound) == (5, 10, True)
+
+
+@pytest.mark.parametrize("next_comes", ["update", "checkpoint", "nothing"])
+def test_a_bad_loss_is_found_before_anything_is_saved(next_comes):
+    run = Run([1.0, float("nan"), 1.0])
+    run.update()
+    if next_comes == "nothing":
+        run.tape.feed.owes_update = lambda: False
+    else:
+        run.update()
+    with pytest.raises(FloatingPointError, match="nan at update 2"):
+        run.trainer.paused().__enter__() if next_comes == "checkpoint" else run.update()
+    assert not run.trainer.is_sound
