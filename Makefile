@@ -25,7 +25,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev .peers/sb3/installed
+bench: .venv/installed-dev $(patsubst benchmarks/requirements-%.txt,.peers/%/installed,$(wildcard benchmarks/requirements-*.txt))
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 learn: .venv/installed-learn

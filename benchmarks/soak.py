@@ -7,11 +7,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import processes
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.registry import make_group
 
 CAPACITY = 10_000
 VISIT_SECONDS = 10  # a second actor is there for this long, and then away for as long
-WINDOW_VISITS = 6
+WINDOW_VISITS = 9
 TOLERANCE = 0.1
 LEARNER = (
     *("dqn", "ALE/Pong-v5", "--agent.torso=data-efficient", "--agent.hidden=64"),
@@ -20,23 +24,38 @@ LEARNER = (
 )
 
 
+class Yardstick:
+    """Work that never changes, to tell a slower machine from a slower run."""
+
+    def __init__(self) -> None:
+        self._game = make_group(EnvConfig("ALE/Pong-v5"), 1)
+        self._game.reset(0)
+
+    def watch(self, seconds: int) -> float:
+        """Waits that long, and gives the CPU seconds that it took to step a little each second."""
+        started = time.process_time()
+        for _ in range(seconds):
+            for _ in range(20):
+                self._game.step(np.zeros(1, int))
+            time.sleep(1)
+        return time.process_time() - started
+
+
 def soak(minutes: float, folder: Path) -> list[dict]:
     """A measurement after each visit, from when the replay is first full."""
-    log = folder / "actors.log"
+    log, yardstick = folder / "actors.log", Yardstick()
     with processes.learner(*LEARNER, folder=folder) as (learner, address):
         actor = ("actor", f"--learner={address}", "--envs=8")
         with processes.running(*actor, log=log):
             lines: list[dict] = []
             while not lines or lines[-1]["seconds"] < lines[0]["seconds"] + 60 * minutes:
                 with processes.running(*actor, log=log):
-                    time.sleep(VISIT_SECONDS)
-                time.sleep(VISIT_SECONDS)
+                    cost = yardstick.watch(VISIT_SECONDS)
+                cost += yardstick.watch(VISIT_SECONDS)
                 if (line := processes.measure(learner, folder))["steps"] > CAPACITY:
-                    lines.append(line)
-                    print(
-                        {key: line[key] for key in ("seconds", "steps", "own_memory", "cpu")},
-                        file=sys.stderr,
-                    )
+                    lines.append(line | {"yardstick": cost})
+                    shown = ("seconds", "steps", "own_memory", "cpu", "yardstick")
+                    print({key: lines[-1][key] for key in shown}, file=sys.stderr)
             return lines
 
 
@@ -54,10 +73,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         lines = soak(parser.parse_args().minutes, Path(folder))
     print(f"{len(lines)} actors killed; the replay wrapped {lines[-1]['steps'] // CAPACITY} times")
-    early, late = figures(lines[: WINDOW_VISITS + 1]), figures(lines[-WINDOW_VISITS - 1 :])
+    windows = lines[: WINDOW_VISITS + 1], lines[-WINDOW_VISITS - 1 :]
+    early, late = map(figures, windows)
     for name in early:
         change = late[name] / early[name] - 1
         print(f"{name}: {early[name]:,.0f} at first, {late[name]:,.0f} at the end ({change:+.1%})")
+    before, after = (sum(line["yardstick"] for line in window[1:]) for window in windows)
+    print(f"the machine's own speed on fixed work changed by {before / after - 1:+.1%}")
     sys.exit(any(abs(late[name] / early[name] - 1) > TOLERANCE for name in early))
 
 
