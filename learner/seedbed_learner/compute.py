@@ -14,6 +14,7 @@ import torch
 from seedbed_learner.machine import cores
 from seedbed_protos.settings import SettingError
 
+SIDE_SHARE = 0.25  # of the cores, for each thread that works beside the trainer
 _MAX_THREADS = 16
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 

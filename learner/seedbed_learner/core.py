@@ -20,7 +20,6 @@ from seedbed_protos.spec import EnvSpec
 
 logger = logging.getLogger("seedbed")
 
-_SERVING_SHARE_OF_CORES = 0.25
 _FAREWELL_SECONDS = 10.0
 
 
@@ -54,7 +53,7 @@ class Core:
             except SettingError as error:  # the next actor's environment may well fit
                 raise ProtocolError(str(error)) from error
             compute.keep_freed_memory()
-            compute.use_threads(_SERVING_SHARE_OF_CORES / settings.run.learners)
+            compute.use_threads(compute.SIDE_SHARE / settings.run.learners)
             if settings.run.deterministic:
                 compute.make_repeatable(self.device, context.seed(WEIGHTS))
             compute.use_device(self.device)

@@ -61,9 +61,7 @@ class Engine:
         prefetches = not settings.run.deterministic and (bool(remote) or _prefetch_pays(agent))
         self._prefetcher = None
         if prefetches:
-            self._prefetcher = ThreadPoolExecutor(
-                1, "prefetch", compute.use_device, (agent.device,)
-            )
+            self._prefetcher = ThreadPoolExecutor(1, "prefetch", self._begin_prefetching)
         self.trainer = parts.trainer(self.feed, counters, self._prefetcher)
         parts.serve_on_this_thread()
         beside = (
@@ -146,6 +144,10 @@ class Engine:
             }
             dispatcher.expect(groups, lambda: bool(self.evaluator and self.evaluator.is_open))
         return dispatcher
+
+    def _begin_prefetching(self) -> None:
+        compute.use_threads(compute.SIDE_SHARE / self._context.settings.run.learners)
+        compute.use_device(self.agent.device)
 
     def _train(self) -> None:
         compute.use_threads(share=1)

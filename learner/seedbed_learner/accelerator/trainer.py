@@ -36,6 +36,8 @@ class DeviceTrainer(Trainer):
     So the device always has work queued, and the host is never more than one update ahead.
     """
 
+    _looks_ahead = False
+
     def __init__(
         self,
         agent: Agent,

@@ -71,10 +71,14 @@ class BTR(DQN):
         actions = self.spec.actions.size
         return QuantileQNetwork(encoder, actions, config.head_options(), config.quantiles)
 
+    def run_target(self, observation: dict[str, Tensor]) -> Tensor:
+        """-> returns [B, N, A]"""
+        return _returns(self.target.network, observation)[0]
+
     def losses(self, batch: Transitions) -> Losses:
         returns, fractions = _returns(self.network, batch.observation)
         with torch.no_grad():
-            next_returns, _ = _returns(self.target.network, batch.next_observation)
+            next_returns = self.target_output(batch)
             next_q = next_returns.mean(1)
             if self.config.munchausen:
                 targets = self._munchausen_targets(batch, returns.mean(1), next_returns)

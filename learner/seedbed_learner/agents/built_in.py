@@ -42,6 +42,10 @@ class BuiltInAgent(Agent):
         """What a captured `act` finds in `Acting.schedule`."""
         return 0.0
 
+    def look_ahead(self, batch: Any) -> Any:
+        """The batch, with any part of its update done that can run beside the update before it."""
+        return batch
+
     def batch_widths(self, lanes: int) -> list[int]:
         """Batch sizes whose updates, with every row valid, meet all the shapes that a run will."""
         return [self.config.batch_size]

@@ -65,8 +65,13 @@ class Losses(NamedTuple):
     next_q: Tensor  # [B, A]: the target network's values, for the log
 
 
+@dataclass
+class _LookedAhead(Transitions):
+    target_output: Tensor
+
+
 class DQN(BuiltInAgent):
-    """Subclasses change `build_network` and `losses`."""
+    """Subclasses change `build_network`, `run_target` and `losses`."""
 
     Config: ClassVar[type[DQNConfig]] = DQNConfig
     config: DQNConfig
@@ -106,6 +111,11 @@ class DQN(BuiltInAgent):
     def acting_schedule(self, steps: int) -> float:
         return self.config.epsilon(steps)
 
+    def look_ahead(self, batch: Transitions) -> Transitions:
+        if not self.target.holds_still:
+            return batch
+        return _LookedAhead(**vars(batch), target_output=self.target_output(batch))
+
     def update(self, batch: Transitions, steps: int) -> Update:
         diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
         loss, mean_q, priorities = self.runner.run(self._descend, batch, self.config.learning_rate)
@@ -128,9 +138,20 @@ class DQN(BuiltInAgent):
         self.optimiser.minimise(loss, learning_rate)
         return loss.detach(), next_q.mean(), priorities.detach()
 
+    @torch.no_grad()
+    def target_output(self, batch: Transitions) -> Tensor:
+        """What the target network says of the next observations."""
+        if isinstance(batch, _LookedAhead):
+            return batch.target_output
+        return self.run_target(batch.next_observation)
+
+    def run_target(self, observation: dict[str, Tensor]) -> Tensor:
+        """-> values [B, A]"""
+        return self.target.network(observation, Noise.PER_BATCH)
+
     def losses(self, batch: Transitions) -> Losses:
         with torch.no_grad():
-            next_q = self.target.network(batch.next_observation, Noise.PER_BATCH)
+            next_q = self.target_output(batch)
             next_action = self.next_action(batch, next_q)
         q = self.network(batch.observation, Noise.PER_BATCH)
         errors = q_learning_errors(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from seedbed_learner.agents.dqn import DQN, DQNConfig, Losses
 from seedbed_learner.agents.losses.distributional import categorical_losses
@@ -74,12 +75,18 @@ class Rainbow(DQN):
         support = torch.linspace(config.value_min, config.value_max, config.atoms)
         return CategoricalQNetwork(encoder, self.spec.actions.size, config.head_options(), support)
 
+    def run_target(self, observation: dict[str, Tensor]) -> Tensor:
+        """-> logits [B, A, atoms], if it is distributional"""
+        if not self.config.distributional:
+            return super().run_target(observation)
+        return self.target.network.logits(observation, Noise.PER_BATCH)
+
     def losses(self, batch: Transitions) -> Losses:
         network = self.network
         if not isinstance(network, CategoricalQNetwork):
             return super().losses(batch)
         with torch.no_grad():
-            next_logits = self.target.network.logits(batch.next_observation, Noise.PER_BATCH)
+            next_logits = self.target_output(batch)
             next_q = network.expectation(next_logits)
             next_action = self.next_action(batch, next_q)
         logits = network.logits(batch.observation, Noise.PER_BATCH)

@@ -18,6 +18,12 @@ class Target(Generic[Network]):
         self.updates = 0
         self._online = online
 
+    @property
+    def holds_still(self) -> bool:
+        """From any thread: whether it stays as it is until the update after the current one."""
+        # The count may or may not include the current update yet.
+        return 0 < self.updates % self.interval < self.interval - 1
+
     def after_update(self) -> None:
         self.updates += 1
         if self.updates % self.interval == 0:

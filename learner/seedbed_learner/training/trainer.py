@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
+from seedbed_learner.agents.built_in import BuiltInAgent
 from seedbed_learner.agents.interface import Agent, Rounds, Update
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
@@ -17,6 +18,9 @@ from seedbed_protos.settings import SettingError
 
 class Trainer:
     """Makes updates. One thread at a time drives it: a Pacer's choice, or a team's."""
+
+    # On a CPU the trainer's thread is the longest chain of work, and this shortens it.
+    _looks_ahead = True
 
     def __init__(
         self,
@@ -55,7 +59,7 @@ class Trainer:
         while not self._drawn and feed.can_draw():
             self._drawn = feed.draw(steps)
         if self._prefetcher and not self._prefetched and feed.can_draw():
-            self._prefetched = self._prefetcher.submit(feed.draw, steps)
+            self._prefetched = self._prefetcher.submit(self._prefetch, steps)
         return self._drawn is not None
 
     def update(self, steps: int, before_publishing: Callable[[], None] = lambda: None) -> None:
@@ -77,6 +81,12 @@ class Trainer:
             if self._counters.updates % self._publish_interval == 0:
                 self._weights.publish(self._counters.updates)
         self.feed.trained(drawn, None if priorities is None else priorities.cpu().numpy())
+
+    def _prefetch(self, steps: int) -> Drawn | None:
+        drawn, agent = self.feed.draw(steps), self._agent
+        if drawn and self._looks_ahead and isinstance(agent, BuiltInAgent):
+            drawn.batch = agent.look_ahead(drawn.batch)
+        return drawn
 
     def _require_finite(self, loss: float, update_number: int) -> None:
         if not math.isfinite(loss):

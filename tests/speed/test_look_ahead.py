@@ -1,0 +1,33 @@
+import copy
+
+import pytest
+import torch
+
+from agent_bench import MASKED, build, random_transitions, weights
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("dqn", {}),
+        ("rainbow", {"noisy": False}),
+        ("btr", {"noisy": False, "distributional": False}),
+    ],
+)
+@pytest.mark.parametrize("interval", [1, 2, 3, 5])
+@pytest.mark.parametrize("is_early", [True, False])
+def test_looking_ahead_changes_no_weight(name, settings, interval, is_early):
+    """The look may come at any time from before the update in progress to just after it."""
+    torch.manual_seed(0)
+    plain = build(name, MASKED, target_interval=interval, hidden=(8,), **settings)
+    fast = copy.deepcopy(plain)
+    batches = [random_transitions(MASKED) for _ in range(12)]
+    prepared, looks = batches[0], 0
+    for batch, following in zip(batches, batches[1:], strict=False):
+        plain.update(batch, 0)
+        early = fast.look_ahead(following)
+        fast.update(prepared, 0)
+        prepared = early if is_early else fast.look_ahead(following)
+        looks += prepared is not following
+    assert torch.equal(weights(fast.network), weights(plain.network))
+    assert bool(looks) == (interval > 2)
