@@ -1,6 +1,7 @@
 """Streams that replay recorded rows as fast as a learner answers, in place of many actors."""
 
 import asyncio
+import math
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -39,10 +40,14 @@ class Recording:
 
 
 class LoadGenerator:
-    """Each stream has a connection of its own."""
+    """Each stream has a connection of its own. If `paused`, they send only when told to."""
 
-    def __init__(self, address: str, recording: Recording, streams: int) -> None:
+    def __init__(
+        self, address: str, recording: Recording, streams: int, paused: bool = False
+    ) -> None:
         self._address, self._recording = address, recording
+        self._allowed = 0 if paused else math.inf  # messages of each stream
+        self._allowed_more = asyncio.Event()
         self.answers = np.zeros(streams, int)
         self.longest_wait = 0.0
 
@@ -51,6 +56,14 @@ class LoadGenerator:
         async with asyncio.TaskGroup() as tasks:
             for index in range(len(self.answers)):
                 tasks.create_task(self._play(index))
+
+    async def advance(self, messages: int) -> None:
+        """Have each paused stream send this many more, and wait for all the answers."""
+        self._allowed += messages
+        self._allowed_more.set()
+        self._allowed_more.clear()
+        while self.answers.min() < self._allowed:
+            await asyncio.sleep(0.01)
 
     async def _play(self, index: int) -> None:
         recording, options = (
@@ -71,6 +84,8 @@ class LoadGenerator:
                 await stream.send(recording.spaces)
                 while True:
                     for message in recording.messages:
+                        while self.answers[index] >= self._allowed:
+                            await self._allowed_more.wait()
                         asked = time.monotonic()
                         await stream.ask(message, "actions")
                         self.longest_wait = max(self.longest_wait, time.monotonic() - asked)

@@ -59,7 +59,8 @@ def unpack(field: Field, packed: np.ndarray) -> np.ndarray:
 
 def unpack_frames(field: Field, runs: Iterable[bytes], shape: tuple[int, ...]) -> np.ndarray:
     """Unpack runs of whole compressed frames to [*shape, *field.shape]."""
-    data = _decompress(field, runs, math.prod(shape) * field.nbytes)
+    stream = b"".join((_header(field), *runs, _STREAM_END))
+    data = _decompress(field, stream, math.prod(shape) * field.nbytes)
     return np.frombuffer(data, field.dtype).reshape(*shape, *field.shape)
 
 
@@ -75,7 +76,8 @@ class ArrayDecoder:
 
     def __init__(self, field: Field) -> None:
         self.field = field
-        self._codec = field.codec
+        self._codec, self._nbytes = field.codec, field.nbytes
+        self._header = _header(field)
 
     def decode(self, array: pb.Array, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """The values [rows, *field.shape] and their packed form."""
@@ -86,12 +88,28 @@ class ArrayDecoder:
             values = from_bytes(field.name, array.data, field.dtype, (rows, *field.shape))
             return values, values
         if self._codec == pb.CODEC_BITS:
-            packed = from_bytes(field.name, array.data, "uint8", (rows, -(-field.nbytes // 8)))
+            packed = from_bytes(field.name, array.data, "uint8", (rows, -(-self._nbytes // 8)))
             return unpack(field, packed), packed
         frames = array.frames[:]
         if len(frames) != rows:
             raise ProtocolError(f"{field.name} has {len(frames)} frames for {rows} rows")
-        return _unpack_checked(field, frames), _objects(frames, rows)
+        packed = _objects(frames, rows)
+        return self._unpack_checked(frames), packed
+
+    def _unpack_checked(self, frames: list[bytes]) -> np.ndarray:
+        field, rows, nbytes = self.field, len(frames), self._nbytes
+        # Exactly one block each: a longer one could swallow its marker, and more could pad the
+        # replay.
+        stated = b"".join([frame[:4] for frame in frames])
+        if stated != struct.pack(f"<{rows}i", *[len(frame) - 4 for frame in frames]):
+            raise ProtocolError(f"{field.name} has a frame that is not as long as it claims")
+        stream = self._header + _MARKER_BLOCK.join([*frames, _STREAM_END])
+        width = nbytes + len(_MARKER)
+        data = _decompress(field, stream, rows * width)
+        if np.ndarray(rows, np.uint64, data, nbytes, (width,)).tobytes() != _MARKER * rows:
+            raise _wrong_frame_size(field)
+        values = np.ndarray((rows, nbytes), np.uint8, data, 0, (width, 1))
+        return values.view(field.dtype).reshape(rows, *field.shape)
 
 
 def from_bytes(name: str, data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -111,32 +129,22 @@ def _objects(frames: Iterable[bytes], count: int) -> np.ndarray:
     return np.fromiter(frames, object, count)
 
 
-def _decompress(field: Field, runs: Iterable[bytes], size: int) -> bytearray:
-    header = _SMALL_HEADER if field.nbytes <= _SMALL_FRAME_BYTES else _LARGE_HEADER
-    stream = b"".join((header, *runs, _STREAM_END))
+def _header(field: Field) -> bytes:
+    return _SMALL_HEADER if field.nbytes <= _SMALL_FRAME_BYTES else _LARGE_HEADER
+
+
+def _decompress(field: Field, stream: bytes, size: int) -> bytearray:
     context = lz4.frame.create_decompression_context()
     try:
+        # With less than a block's room to spare, LZ4 goes through a buffer of its own.
         data, used, ended = lz4.frame.decompress_chunk(
-            context, stream, max_length=size + 1, return_bytearray=True
+            context, stream, max_length=size + (64 << 10), return_bytearray=True
         )
     except RuntimeError as error:
         raise ProtocolError(f"{field.name} has a damaged frame: {error}") from error
     if len(data) != size or used != len(stream) or not ended:
         raise _wrong_frame_size(field)
     return data
-
-
-def _unpack_checked(field: Field, frames: list[bytes]) -> np.ndarray:
-    # Exactly one block each: a longer one could swallow its marker, and more could pad the replay.
-    stated = b"".join([frame[:4] for frame in frames])
-    if stated != (np.fromiter(map(len, frames), np.int64) - 4).astype("<u4").tobytes():
-        raise ProtocolError(f"{field.name} has a frame that is not as long as it claims")
-    width = field.nbytes + len(_MARKER)
-    data = _decompress(field, [_MARKER_BLOCK.join(frames), _MARKER_BLOCK], len(frames) * width)
-    marked = np.frombuffer(data, np.uint8).reshape(len(frames), width)
-    if marked[:, field.nbytes :].tobytes() != _MARKER * len(frames):
-        raise _wrong_frame_size(field)
-    return marked[:, : field.nbytes].view(field.dtype).reshape(len(frames), *field.shape)
 
 
 def _wrong_frame_size(field: Field) -> ProtocolError:

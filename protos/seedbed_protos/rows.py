@@ -1,6 +1,7 @@
 """Rows, the unit that actors send, and their way on and off the wire."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +25,8 @@ _MAX_RETURN = MAX_VALUE * 2**32
 _IN_EPISODE_BEFORE = bytes([0, 1, 1, 1]).ljust(256, b"\2")
 _IN_EPISODE_AFTER = bytes([1, 1]).ljust(256, b"\0")
 
+_Arrays = dict[str, np.ndarray]
+
 
 @dataclass
 class Episodes:
@@ -42,7 +45,7 @@ class Rows:
     lanes: np.ndarray  # int [N], rising: environment * seats + seat
     kind: np.ndarray  # uint8 [N]
     reward: np.ndarray  # float32 [N], raw, since the lane's previous row
-    observation: dict[str, np.ndarray]  # [N, *field.shape] by field name, not stacked
+    observation: Mapping[str, np.ndarray]  # [N, *field.shape] by field name, not stacked
     mask: np.ndarray | None = None  # bool [N, actions.size], True where legal
     cut: np.ndarray | None = None  # bool [N]
     episodes: Episodes | None = None
@@ -124,8 +127,9 @@ class RowDecoder:
             raise ProtocolError("a lane's rows must go: first, any mid rows, terminal or truncated")
         kind = codec.from_bytes("kinds", kinds, "uint8", (count,))
         reward = codec.from_bytes("rewards", message.rewards, "float32", (count,))
-        rows = Rows(lanes, kind, _finite("rewards", reward), {})
-        self._decode_observation(message, rows)
+        _finite("rewards", reward)
+        observation, packed = self._decode_observation(message, count)
+        rows = Rows(lanes, kind, reward, observation, packed=packed)
         if self._spec.masked:
             rows.mask = legal_choices(self._spec, self._mask.decode(message.mask, count)[0])
         if cuts := message.cuts:
@@ -143,16 +147,19 @@ class RowDecoder:
             raise ProtocolError(f"lanes must rise and stay below {len(self._in_episode)}")
         return lanes
 
-    def _decode_observation(self, message: pb.Rows, rows: Rows) -> None:
+    def _decode_observation(self, message: pb.Rows, count: int) -> tuple[_Arrays, _Arrays]:
+        """Its values, and their packed form."""
         arrays = message.observation
         if len(arrays) != len(self._arrays):
             raise ProtocolError(f"{len(arrays)} arrays came for {len(self._arrays)} fields")
+        observation, packed = {}, {}
         for index, decoder in enumerate(self._arrays):
             part = decoder.field
-            values, rows.packed[part.name] = decoder.decode(arrays[index], len(rows.kind))
+            values, packed[part.name] = decoder.decode(arrays[index], count)
             if part.categories and not _all((values >= 0) & (values < part.categories)):
                 raise ProtocolError(f"{part.name} has a value outside its {part.categories}")
-            rows.observation[part.name] = _finite(part.name, values)
+            observation[part.name] = _finite(part.name, values)
+        return observation, packed
 
     def _decode_episodes(self, message: pb.Episodes) -> Episodes:
         shape = (len(message.envs) // 4,)

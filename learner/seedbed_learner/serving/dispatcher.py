@@ -20,7 +20,7 @@ from seedbed_protos.rows import Rows
 
 # Bounds on one forward pass, which one message may exceed by itself.
 _MAX_BATCH_ROWS = 8_192
-_MAX_BATCH_BYTES = 32 << 20
+_MAX_BATCH_BYTES = 8 << 20
 # How long a round waits for rows that are still being stepped.
 _STRAGGLER_SECONDS = 1.0
 

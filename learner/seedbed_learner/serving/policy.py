@@ -1,6 +1,6 @@
 """Inference over lanes that each remember their episode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,6 +28,22 @@ class Acted:
     next_state: np.ndarray | None
 
 
+class Joined(Mapping[str, np.ndarray]):
+    """The observations of several messages, which are copied into one array only on demand."""
+
+    def __init__(self, parts: list[Mapping[str, np.ndarray]]) -> None:
+        self.parts = parts
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.concatenate([part[name] for part in self.parts])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts[0])
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+
 class LanePolicy:
     """An agent's `act` on given weights, with each lane's frame stack and recurrent state."""
 
@@ -45,6 +61,8 @@ class LanePolicy:
         self._action = np.zeros((0, *self._action_shape), self._action_dtype)
         self._state = np.zeros((0, agent.state_size), np.float32)
         # A ring per lane, in which the row of age a lies at a % stack.
+        places = np.arange(spec.stack)
+        self._ring_orders = (places[:, None] + places + 1) % spec.stack  # oldest first, by newest
         self._frames = {
             field.name: np.zeros((0, spec.stack, *field.shape), field.dtype)
             for field in (spec.fields if spec.stack > 1 else ())
@@ -110,12 +128,17 @@ class LanePolicy:
     def _stacks(self, slots: np.ndarray, rows: Rows, age: np.ndarray) -> dict[str, np.ndarray]:
         stack = self._spec.stack
         if stack == 1:
-            return rows.observation
-        oldest_first = slots[:, None] * stack + (age[:, None] + np.arange(1, stack + 1)) % stack
+            return dict(rows.observation)
+        oldest_first = self._ring_orders.take(age % stack, axis=0) + (slots * stack)[:, None]
+        observation = rows.observation
+        parts = observation.parts if isinstance(observation, Joined) else [observation]
         stacks = {}
         for name, rings in self._frames.items():
             frames = rings.reshape(-1, *rings.shape[2:])
-            frames[oldest_first[:, -1]] = rows.observation[name]
+            newest = oldest_first[:, -1]
+            for part in parts:
+                frames[newest[: len(part[name])]] = part[name]
+                newest = newest[len(part[name]) :]
             stacks[name] = frames.take(oldest_first, axis=0).reshape(
                 len(slots), -1, *frames.shape[2:]
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from seedbed_learner import machine
 from seedbed_learner.agents.interface import Agent, Queue, WindowReplay
-from seedbed_learner.serving.policy import Acted, LanePolicy
+from seedbed_learner.serving.policy import Acted, Joined, LanePolicy
 from seedbed_learner.serving.unroll_builder import UnrollBuilder
 from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.telemetry.counters import Counters
@@ -142,7 +142,7 @@ def _merged(requests: list[Request]) -> tuple[np.ndarray, Rows]:
         lanes=slots,
         kind=np.concatenate([part.kind for part in parts]),
         reward=np.concatenate([part.reward for part in parts]),
-        observation=join([part.observation for part in parts]),
+        observation=Joined([part.observation for part in parts]),
         mask=np.concatenate(masks) if masks else None,
         cut=np.concatenate(cuts) if cuts else None,
         packed=join([part.packed for part in parts]),

@@ -124,8 +124,10 @@ class ActorService:
         self._count_stream(actor_id, +1)
         try:
             while True:
-                rows = decoder.decode(await _read(stream, "rows"))
-                actions = await engine.dispatcher.submit(group, rows)
+                # Unnamed, so that the unpacked frames are freed as soon as they are served.
+                actions = await engine.dispatcher.submit(
+                    group, decoder.decode(await _read(stream, "rows"))
+                )
                 if actions is None:
                     return
                 await _write(
