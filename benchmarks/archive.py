@@ -10,21 +10,14 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from load_generator import Recording
-from seedbed_learner import compute
 from seedbed_learner.agents.interface import AgentConfig
 from seedbed_learner.config import ReplayConfig
-from seedbed_learner.serving.policy import LanePolicy
-from seedbed_learner.serving.server import Request, Server
-from seedbed_learner.serving.weights import WeightMailbox
 from seedbed_learner.storage.replay_archive import ReplayArchive
-from seedbed_learner.telemetry.counters import Counters
-from seedbed_learner.training.assembly import make_feed
-from seedbed_protos.rows import RowDecoder
 from seedbed_protos.spec import EnvSpec
+from serving_path import ServingPath
 from stub_agent import Stub
 
 ENVS = 32
@@ -34,20 +27,15 @@ class Bench:
     """The learner's serving path and replay, fed from a recording."""
 
     def __init__(self, recording: Recording, capacity: int, folder: Path) -> None:
-        compute.keep_freed_memory()
         spec = EnvSpec.from_proto(recording.spaces.spaces)
         agent = Stub(AgentConfig(), spec, torch.device("cpu"))
-        feed = make_feed(agent, ReplayConfig(capacity, shards=2), np.random.default_rng(0))
-        self.replay = feed.replay
-        self.archive = ReplayArchive(folder, feed.layout, self.replay.exponent)
-        weights = WeightMailbox(agent.network, 0)
-        policy = LanePolicy(agent, weights.network, greedy=False)
-        self._server = Server(agent, policy, feed.layout, weights, feed, Counters(), print)
-        self._slots, self._decoder = self._server.join(ENVS), RowDecoder(spec, ENVS)
+        self.path = ServingPath(agent, ReplayConfig(capacity, shards=2), ENVS)
+        self.replay = self.path.replay
+        self.archive = ReplayArchive(folder, self.path.feed.layout, self.replay.exponent)
         self._messages = itertools.cycle(recording.messages)
 
     def serve(self) -> None:
-        self._server.serve([Request(self._slots, self._decoder.decode(next(self._messages).rows))])
+        self.path.serve(next(self._messages).rows)
 
 
 def peak_megabytes() -> float:
@@ -56,7 +44,7 @@ def peak_megabytes() -> float:
 
 def save(recording: Recording, capacity: int, folder: Path) -> str:
     bench = Bench(recording, capacity, folder)
-    while not all(shard.status.is_full for shard in bench.replay.shards):
+    while not bench.path.is_full:
         bench.serve()
     before, started, pause = peak_megabytes(), time.monotonic(), 0.0
     saving = threading.Thread(target=bench.archive.save, args=[bench.replay.shards])

@@ -21,3 +21,9 @@ class Stub(seedbed.Agent):
 
     def update(self, batch: seedbed.Transitions, steps: int) -> seedbed.Update:
         return seedbed.Update({}, torch.rand(len(batch.action)))
+
+
+class OneStepStub(Stub):
+    @classmethod
+    def data(cls, config: seedbed.AgentConfig) -> seedbed.WindowReplay:
+        return seedbed.WindowReplay(n_step=1)

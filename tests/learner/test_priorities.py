@@ -31,10 +31,23 @@ def test_the_sum_tree_agrees_with_a_running_sum(size, seed):
             ).all()
 
 
-def test_rounding_never_selects_an_empty_leaf():
-    rng, tree = np.random.default_rng(0), SumTree(5_000)
-    filled = rng.choice(5_000, 100, replace=False)
-    for _ in range(300):
+def test_a_deep_sum_tree_agrees_with_a_running_sum_as_it_fills():
+    size = 3_000_000
+    rng, tree, twin = np.random.default_rng(0), SumTree(size), np.zeros(size)
+    for end in (100, 50_000, size):
+        leaves = np.unique(rng.integers(end, size=3_000))
+        twin[leaves] = rng.integers(0, 4, len(leaves))
+        tree.set(leaves, twin[leaves])
+        assert tree.total == twin.sum()
+        positions = np.arange(0, tree.total, 0.5)
+        assert (tree.find(positions) == np.searchsorted(twin.cumsum(), positions, "right")).all()
+
+
+@pytest.mark.parametrize("size", [5_000, 200_000])
+def test_rounding_never_selects_an_empty_leaf(size):
+    rng, tree = np.random.default_rng(0), SumTree(size)
+    filled = rng.choice(size, 100, replace=False)
+    for _ in range(150):
         tree.set(filled, 10 ** rng.uniform(-12, 12, 100))
         positions = np.append(rng.random(1_000), [0, 1, np.nextafter(1, 0)]) * tree.total
         assert (tree.get(tree.find(positions)) > 0).all()

@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from seedbed_learner.replay.shard import Shard, Status
@@ -21,6 +22,10 @@ class ShardHandle(ABC):
     def call(self, method: str, columns: Columns) -> Future[Columns]:
         """One of `Shard.METHODS`. It never waits for the network; it may end in ShardLostError."""
 
+    def ask(self, method: str, columns: Columns) -> Callable[[], Columns]:
+        """Like `call`, for those who need only a function that waits for the result."""
+        return self.call(method, columns).result
+
     def close(self) -> None:  # noqa: B027 (most have nothing to close)
         pass
 
@@ -33,7 +38,11 @@ class LocalShard(ShardHandle):
 
     def call(self, method: str, columns: Columns) -> Future[Columns]:
         future: Future[Columns] = Future()
-        with self._lock:
-            future.set_result(self._shard.call(method, columns))
-            self.status = self._shard.status()
+        future.set_result(self.ask(method, columns)())
         return future
+
+    def ask(self, method: str, columns: Columns) -> Callable[[], Columns]:
+        with self._lock:
+            result = self._shard.call(method, columns)
+            self.status = self._shard.status()
+        return lambda: result

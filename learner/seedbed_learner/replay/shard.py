@@ -95,8 +95,9 @@ class Shard:
         leaves = self._tree.find(request["fractions"] * self._tree.total)
         if "newest" in request:
             leaves = np.append(leaves, self._newest_leaf)
-        slots, step = np.divmod(leaves, self._leaves_per_slot)
+        slots = leaves // self._leaves_per_slot
         if self._windows:
+            step = leaves - slots * self._leaves_per_slot
             items = self._windows.gather(self._layout, self._store, slots, step)
         else:
             items = self._store.whole(slots)
@@ -104,8 +105,11 @@ class Shard:
         return items | {"leaf": leaves, "serial": self._serial[slots], "share": share}
 
     def set_masses(self, items: Columns) -> None:
-        is_current = self._serial[items["leaf"] // self._leaves_per_slot] == items["serial"]
-        self._tree.set(items["leaf"][is_current], items["mass"][is_current])
+        leaves, masses = items["leaf"], items["mass"]
+        is_current = self._serial[leaves // self._leaves_per_slot] == items["serial"]
+        if np.count_nonzero(is_current) < len(leaves):
+            leaves, masses = leaves[is_current], masses[is_current]
+        self._tree.set(leaves, masses)
 
     def catalogue(self, _: Columns) -> Columns:
         """Every unroll's `serial`, `slot` and `masses`, oldest first."""

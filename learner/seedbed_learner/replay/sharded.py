@@ -1,9 +1,10 @@
 """Several shards that sample as one replay."""
 
+import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from itertools import accumulate
 
 import numpy as np
 
@@ -82,43 +83,38 @@ class ShardedReplay:
 
         None if a shard was lost meanwhile.
         """
-        masses = np.array(
-            [status.mass if (status := shard.status) else 0.0 for shard in self.shards]
-        )
-        if not masses.any():
+        masses = [status.mass if (status := shard.status) else 0.0 for shard in self.shards]
+        if not any(masses):
             return None
         newest = None
         if self._config.combined and self._newest and masses[self.shards.index(self._newest)]:
             newest = self._newest
-        number = batch_size - (newest is not None)
-        edges = np.concatenate([[0.0], masses.cumsum()])
-        # One draw from each equal slice of the total has the same mean and less variance.
-        positions = (np.arange(number) + self.rng.random(number)) / max(number, 1) * edges[-1]
-        positions = np.minimum(positions, np.nextafter(edges[-1], 0))
-        bounds = np.searchsorted(positions, edges)
+        fractions = self._fractions(batch_size - (newest is not None), masses)
         draws = {}
         for index, shard in enumerate(self.shards):
-            own = positions[bounds[index] : bounds[index + 1]]
-            if len(own) or shard is newest:
-                request = {"fractions": (own - edges[index]) / masses[index]}
-                draws[index] = shard.call(
-                    "draw", request | ({"newest": np.ones(1)} if shard is newest else {})
-                )
-        parts = []
-        with suppress(ShardLostError):
-            parts = [
-                part | {"shard": np.full(count(part), index)}
-                for index, draw in draws.items()
-                if (part := draw.result())
-            ]
-        if len(parts) < len(draws):
+            if len(fractions[index]) or shard is newest:
+                request = {"fractions": fractions[index]}
+                if shard is newest:
+                    request["newest"] = np.ones(1)
+                draws[index] = shard.ask("draw", request)
+        try:
+            parts = {index: draw() for index, draw in draws.items()}
+        except ShardLostError:
             return None
-        items = join(parts)
-        # The masses that chose among the shards, even if a shard's has changed since.
-        probability = items["share"] * masses[items["shard"]]
+        if not all(parts.values()):
+            return None
+        for index, part in parts.items():
+            part["shard"] = np.full(len(part["leaf"]), index)
+        items = join(list(parts.values()))
+        probability = items["share"]
+        if len(parts) > 1:
+            # The masses that chose among the shards, even if a shard's has changed since.
+            probability = probability * np.array(masses)[items["shard"]]
         # (N P) ** -exponent over the batch's largest: N and the total mass cancel.
-        weights = (probability.min() / probability) ** self._importance_exponent(steps)
-        return items | {"weight": weights.astype(np.float32)}
+        lowest = probability.item(probability.argmin())
+        weights = (lowest / probability) ** self._importance_exponent(steps)
+        items["weight"] = weights.astype(np.float32)
+        return items
 
     def set_priorities(self, items: Columns, priorities: np.ndarray) -> None:
         if not self.exponent:
@@ -129,20 +125,37 @@ class ShardedReplay:
             "mass": self._masses(priorities),
         }
         faded = self.highest_priority * _HIGHEST_PRIORITY_DECAY
-        self.highest_priority = max(faded, float(priorities.max()))
+        self.highest_priority = max(faded, priorities.item(priorities.argmax()))
+        if len(self.shards) == 1:
+            self.shards[0].ask("set_masses", changes)
+            return
         for index, shard in enumerate(self.shards):
-            if (own := items["shard"] == index).any():
-                shard.call("set_masses", select(changes, own))
+            if len(own := (items["shard"] == index).nonzero()[0]):
+                shard.ask("set_masses", select(changes, own))
 
     def close(self) -> None:
         for shard in self.shards:
             shard.close()
 
+    def _fractions(self, number: int, masses: list[float]) -> list[np.ndarray]:
+        """For each shard, where in its own mass some of the draws fall."""
+        # One draw from each equal slice of the total has the same mean and less variance.
+        fractions = (self.rng.random(number) + np.arange(float(number))) / max(number, 1)
+        if len(masses) == 1:
+            return [fractions]
+        edges = list(accumulate(masses, initial=0.0))
+        positions = np.minimum(fractions * edges[-1], math.nextafter(edges[-1], 0))
+        bounds = positions.searchsorted(edges).tolist()
+        return [
+            (positions[bounds[index] : bounds[index + 1]] - edges[index]) / (mass or 1.0)
+            for index, mass in enumerate(masses)
+        ]
+
     def _statuses(self) -> list[Status]:
         return [status for shard in self.shards if (status := shard.status)]
 
     def _masses(self, priorities: np.ndarray) -> np.ndarray:
-        if not np.isfinite(priorities).all():
+        if np.count_nonzero(np.isfinite(priorities)) < priorities.size:
             raise FloatingPointError("the agent gave a priority that is not finite")
         return np.maximum(priorities, _MIN_PRIORITY, dtype=np.float64) ** self.exponent
 

@@ -40,6 +40,13 @@ class UnrollStore:
             name: np.empty((slots, *column.shape[1:]), column.dtype)
             for name, column in example.items()
         }
+        self._length = example["kind"].shape[1]
+        # [slots * rows, ...], of the columns that have an entry for each row
+        self._by_row = {
+            name: array.reshape(slots * self._length, *array.shape[2:])
+            for name, array in self._arrays.items()
+            if array.shape[1:2] == (self._length,)
+        }
         self._compressed = [name for name, column in example.items() if column.dtype == object]
         self.frame_bytes = 0
 
@@ -54,17 +61,19 @@ class UnrollStore:
             self._arrays[name][slots] = None
 
     def whole(self, slots: np.ndarray) -> Columns:
-        return {name: array[slots] for name, array in self._arrays.items()}
+        return {name: array.take(slots, axis=0) for name, array in self._arrays.items()}
 
-    def row(self, name: str, slots: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """-> [B, ...]"""
-        return self._arrays[name][slots, position]
+    def rows(self, name: str, places: np.ndarray) -> np.ndarray:
+        """-> [*places.shape, ...]. A row's place is slot * rows + its position in the unroll."""
+        return self._by_row[name].take(places, axis=0)
 
-    def rows(self, name: str, slots: np.ndarray, start: np.ndarray, length: int) -> np.ndarray:
-        """-> [B, length, ...], or for compressed frames object [B], each a run of `length`"""
-        array = self._arrays[name]
+    def stacks(self, name: str, newest: np.ndarray, length: int) -> np.ndarray:
+        """The rows up to each place: [B, length, ...], or object [B] for runs of frames."""
         if name not in self._compressed:
-            return array[slots[:, None], start[:, None] + np.arange(length)]
+            places = newest[:, None]
+            return self.rows(name, places + np.arange(1 - length, 1) if length > 1 else places)
+        array = self._arrays[name]
+        slots, start = np.divmod(newest - (length - 1), self._length)
         offsets = self._arrays[_OFFSETS + name]
         bounds = offsets[slots, start].tolist(), offsets[slots, start + length].tolist()
         runs = (block[low:high] for block, low, high in zip(array[slots], *bounds, strict=True))

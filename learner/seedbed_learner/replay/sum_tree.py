@@ -3,7 +3,14 @@
 import numpy as np
 
 # Wide nodes make few levels, and each level costs the same handful of NumPy calls.
-_WIDTH = 32
+_WIDTH_BITS = 4
+_WIDTH = 1 << _WIDTH_BITS
+# Up to this many nodes, one running sum over them all costs less than another level.
+_MAX_TOP = 8_192
+# Row i adds up the children before the ith. The product is several times as fast as `cumsum`.
+_BEFORE = np.tri(_WIDTH, k=-1)
+# BLAS would give a larger product to several threads.
+_MAX_BATCH = 1_024
 
 
 class SumTree:
@@ -11,35 +18,64 @@ class SumTree:
 
     def __init__(self, leaves: int) -> None:
         self._levels: list[np.ndarray] = []  # [nodes, _WIDTH], from the leaves up
-        while not self._levels or leaves > 1:
-            leaves = -(-leaves // _WIDTH)
-            self._levels.append(np.zeros((leaves, _WIDTH)))
-        self.total = 0.0
+        nodes = leaves
+        while not self._levels or nodes > _MAX_TOP:
+            nodes = -(-nodes // _WIDTH)
+            self._levels.append(np.zeros((nodes, _WIDTH)))
+        self._top = np.zeros(nodes)
+        self._top_in_use = 1
+        self._top_edges = np.zeros(nodes + 1)
+        self._total: float | None = 0.0  # None while the edges are out of date
+
+    @property
+    def total(self) -> float:
+        if self._total is None:
+            used = self._top_in_use
+            np.add.accumulate(self._top[:used], out=self._top_edges[1 : used + 1])
+            self._total = self._top_edges.item(used)
+        return self._total
 
     def get(self, leaves: np.ndarray) -> np.ndarray:
         return self._levels[0].take(leaves)
 
     def set(self, leaves: np.ndarray, masses: np.ndarray | float) -> None:
         """Of a leaf that is named twice, the last mass counts."""
+        if not len(leaves):
+            return
         index = leaves
         for level in self._levels:
             level.ravel()[index] = masses
-            index = index // _WIDTH
-            if len(index) > 8 * _WIDTH:  # an insert, whose leaves are mostly siblings
+            index = index >> _WIDTH_BITS
+            if len(index) > _MAX_BATCH // 2:  # an insert, whose leaves are mostly siblings
                 index = index[np.diff(index, prepend=-1) != 0]
-            masses = level.take(index, axis=0).sum(axis=1)
-        self.total = float(self._levels[-1].sum())
+            masses = np.einsum("ij->i", level.take(index, axis=0))
+        self._top[index] = masses
+        self._top_in_use = max(self._top_in_use, index.item(index.argmax()) + 1)
+        self._total = None
 
     def find(self, positions: np.ndarray) -> np.ndarray:
         """The leaves at positions in [0, total) along the running sum. None has zero mass."""
-        batch = np.arange(len(positions))
-        index = np.zeros(len(positions), np.intp)
-        edges = np.zeros((len(positions), _WIDTH + 1))
+        number = len(positions)
+        if number > _MAX_BATCH:
+            parts = np.array_split(positions, -(-number // _MAX_BATCH))
+            return np.concatenate([self.find(part) for part in parts])
+        if not self.total:
+            raise ValueError("no leaf has any mass")
+        index = self._top_edges[1 : self._top_in_use].searchsorted(positions, "right")
+        edges = self._top_edges[index]
         for level in reversed(self._levels):
-            np.cumsum(level.take(index, axis=0), axis=1, out=edges[:, 1:])
-            # Rounding can carry a position past the last child that has any mass.
-            positions = np.minimum(positions, np.nextafter(edges[:, -1], 0))
-            child = (edges > positions[:, None]).argmax(axis=1) - 1
-            positions = positions - edges[batch, child]
-            index = index * _WIDTH + child
+            positions = positions - edges
+            starts = _BEFORE.dot(level.take(index, axis=0).T)  # [_WIDTH, number]
+            has_begun = (starts[1:] <= positions).view(np.uint8)
+            child = np.add.reduce(has_begun, axis=0, dtype=np.uint8).astype(np.intp)
+            index = (index << _WIDTH_BITS) + child
+            if level is not self._levels[0]:
+                edges = starts.take(child * number + np.arange(number))
+        if np.count_nonzero(self.get(index)) < number:
+            return self._with_mass(index)
         return index
+
+    def _with_mass(self, leaves: np.ndarray) -> np.ndarray:
+        """Once in a very long while, rounding carries a position past a node's last mass."""
+        filled = np.flatnonzero(self._levels[0])
+        return filled[np.maximum(filled.searchsorted(leaves, "right") - 1, 0)]
