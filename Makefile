@@ -2,8 +2,10 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 INSTALL = -m pip install --quiet --constraint constraints.txt
+# For a machine that has the dependencies but no network: Seedbed runs from this tree.
+FROM_TREE = PYTHONPATH="$(CURDIR):$(CURDIR)/actor:$(CURDIR)/learner:$(CURDIR)/protos$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
-.PHONY: train test test-slow chaos soak lint bench learn protos
+.PHONY: train test test-slow test-gpu bench-gpu chaos soak lint bench learn protos
 
 train: .venv/installed
 	$(BIN)/seedbed train $(or $(ARGS),dqn CartPole-v1)
@@ -12,7 +14,14 @@ test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)
 
 test-slow: .venv/installed-slow
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m 'slow and not gpu' $(ARGS)
+
+test-gpu:
+	@$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else f"This needs a GPU, and torch {torch.__version__} sees no CUDA device.")'
+	$(FROM_TREE) -m pytest -m gpu tests/accelerator $(ARGS)
+
+bench-gpu:
+	$(FROM_TREE) benchmarks/gpu.py $(ARGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/pytest -m chaos --capture=no $(ARGS)

@@ -9,6 +9,7 @@ import torch
 import seedbed
 from agent_bench import AGENTS
 from launching import summary
+from seedbed.policy import Saved
 from seedbed_learner.accelerator import assembly
 from taped_graphs import TapeBackend
 
@@ -42,10 +43,19 @@ def test_every_agent_trains_with_nothing_eager(name, train, fallbacks):
     assert fallbacks() == []
 
 
-def test_an_own_agent_runs_unchanged_with_one_warning(train, monkeypatch, out, fallbacks):
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "own_agent:ActorCritic",
+        pytest.param(
+            {"name": "vtrace", "torso": "own_torso:ResidualTorso"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_own_code_runs_unchanged_with_one_warning(agent, train, monkeypatch, out, fallbacks):
     monkeypatch.chdir(EXAMPLES)
     monkeypatch.syspath_prepend(EXAMPLES)
-    assert train("own_agent:ActorCritic", "CartPole-v1", steps=600, out=out).summary["updates"] > 1
+    assert train(agent, "CartPole-v1", steps=2_000, out=out).summary["updates"] > 1
     assert len(fallbacks()) == 1
 
 
@@ -70,10 +80,20 @@ def test_a_replay_too_large_for_the_device_exits_2_with_the_sizes(device, start)
     assert "100,000,000,000 steps need" in start("train", "dqn", "CartPole-v1", *flags).wait(2)
 
 
+@pytest.mark.slow
+def test_two_learners_save_and_restore_their_device_replays(start, out):
+    flags = ("--learners=2", "--device=cpu", "--replay.storage=device", "--eval.episodes=0")
+    flags += ("--replay.min-size=500", "--replay.samples-per-step=1", f"--out={out}")
+    start("train", "r2d2", "CartPole-v1", *flags, "--steps=4000").wait()
+    assert summary(out)["updates"] > 0
+    start("resume", out, "--steps=4500", "--learners=1", "--replay.storage=host").wait()
+    assert summary(out)["replay_size"] > 3_000
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_cartpole_is_solved(name):
-    line = seedbed.train(name, "CartPole-v1", device="cuda", seconds=60).summary
+    line = seedbed.train(name, "CartPole-v1", device="cuda", target_return=475, seconds=60).summary
     assert line["stop_reason"] == "target_return"
 
 
@@ -94,5 +114,5 @@ def test_deterministic_runs_give_the_same_weights(start, tmp_path):
     for out in (tmp_path / "first", tmp_path / "second"):
         flags = ("--device=cuda", "--deterministic=true", "--steps=3000", f"--out={out}")
         start("train", "dqn", "CartPole-v1", *flags).wait()
-        weights.append(seedbed.load(out).agent.network.state_dict())
+        weights.append(Saved(out, "latest", ()).agent.network.state_dict())
     torch.testing.assert_close(*weights, rtol=0, atol=0)

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from seedbed_learner.accelerator.graphs import Graphs
-from taped_graphs import TapeBackend
 
 
 def test_arguments_change_but_python_values_and_addresses_do_not(backend, device):
@@ -38,12 +37,14 @@ def test_each_replay_draws_anew(backend, device):
         lambda x: x.nonzero(),
         lambda x: x if x.any() else -x,
         lambda x: x * len(x.tolist()),
-        lambda x: x + torch.tensor([1.0, 2.0]),
+        lambda x: x + torch.tensor([1.0, 2.0], device=x.device),
     ],
 )
-def test_what_cannot_be_captured_runs_eagerly_with_one_warning(function, fallbacks):
-    graphs, values = Graphs(TapeBackend(torch.device("cpu"))), torch.tensor([3.0, -1.0])
+def test_what_cannot_be_captured_runs_eagerly_with_one_warning(
+    function, backend, device, fallbacks
+):
+    graphs, values = Graphs(backend), torch.tensor([3.0, -1.0], device=device)
     with graphs.capturing():
-        graphs.run(function, torch.zeros(2))
+        graphs.run(function, torch.zeros_like(values))
     assert all(graphs.run(function, values).equal(function(values)) for _ in range(2))
     assert ["a capture failed" in line for line in fallbacks()] == [True]

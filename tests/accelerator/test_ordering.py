@@ -1,14 +1,21 @@
 """What must hold when the device is behind the host."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
+from agent_bench import build
 from seedbed_learner.accelerator.trainer import DeviceTrainer
 from seedbed_learner.accelerator.transfers import Uploader
 from seedbed_learner.accelerator.weights import StreamMailbox
 from seedbed_learner.agents.interface import Update, WindowReplay
-from seedbed_learner.config import ReplayConfig
+from seedbed_learner.config import EvalConfig, ReplayConfig, RunConfig, Settings
+from seedbed_learner.serving.weights import snapshot
+from seedbed_learner.storage.checkpoints import Checkpoints
+from seedbed_learner.storage.saver import Saver
+from seedbed_learner.telemetry.scores import Scored
 from tape import Tape
 from taped_graphs import LateBackend
 
@@ -94,3 +101,15 @@ def test_a_bad_loss_is_found_before_anything_is_saved(next_comes):
     with pytest.raises(FloatingPointError, match="nan at update 2"):
         run.trainer.paused().__enter__() if next_comes == "checkpoint" else run.update()
     assert not run.trainer.is_sound
+
+
+def test_best_weights_that_are_not_finite_are_not_saved(tmp_path):
+    agent = build("dqn")
+    settings = Settings(RunConfig(), "dqn", agent.config, {}, EvalConfig(), None)
+    saver = Saver(Checkpoints(tmp_path), settings, restarts=0)
+    weights = snapshot(agent.network)
+    next(iter(weights.values())).fill_(torch.inf)
+    saver.scores.offer_best(Scored(weights, 1.0, 0))
+    with pytest.raises(FloatingPointError, match="were not saved"):
+        saver.save_best(SimpleNamespace(agent=agent, spec=agent.spec))
+    assert not list(tmp_path.rglob("*.safetensors"))

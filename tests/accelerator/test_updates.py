@@ -1,5 +1,6 @@
 """Captured updates against plain ones."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -113,7 +114,7 @@ def test_rounds_beyond_the_ladder_run_eagerly_with_one_warning(backend, device, 
     device_parts(fast, "ppo", backend, envs=2)
     for agent in (plain, fast):
         torch.manual_seed(1)
-        with static() if agent is fast else torch.enable_grad():
+        with static() if agent is fast else nullcontext():
             agent.update(batch, 0)
     assert len(fallbacks()) == 1
     assert_alike(fast.state_dict(), plain.state_dict(), rtol=2e-3, atol=1e-4)

@@ -4,14 +4,12 @@ Capturing records the aten calls with their numbers and their tensors' memory fr
 those calls again, and runs none of the Python that led to them.
 """
 
-from contextlib import contextmanager
-
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from seedbed_learner.accelerator.backend import Backend
+from seedbed_learner.accelerator.backend import Backend, waits_refused
 
 aten = torch.ops.aten
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -134,15 +132,6 @@ class LateBackend(Backend):
         event.synchronize()
 
 
-@contextmanager
 def refusing_waits(device):
     """On either kind of device, a wait in here is an error."""
-    if device.type == "cpu":
-        with _Waits():
-            yield
-        return
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    return _Waits() if device.type == "cpu" else waits_refused()

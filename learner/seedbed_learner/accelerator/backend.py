@@ -2,8 +2,9 @@
 
 import gc
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal, Protocol, TypeVar
 
 import torch
@@ -15,8 +16,6 @@ logger = logging.getLogger("seedbed")
 
 Result = TypeVar("Result")
 Stream = Literal["training", "serving", "copying"]
-
-_WARM_UP_CALLS = 2
 
 
 class Event(Protocol):
@@ -96,13 +95,25 @@ class Backend:
             return machine.replay_bytes(wanted)
         torch.cuda.empty_cache()
         free = torch.cuda.mem_get_info(self.device)[0]
-        return min(wanted or free * 4 // 5, free)
+        return min(wanted or free * 4 // 5, free * 9 // 10)
 
     def warn_of_eager(self, reason: str) -> None:
         """A run warns once, whatever else falls back later."""
         if not self._has_warned:
             self._has_warned = True
             logger.warning(f"Some work runs without CUDA graphs, which is slower: {reason}.")
+
+
+@contextmanager
+def waits_refused() -> Iterator[None]:
+    """In here, on any thread, a torch operation that waits for CUDA raises RuntimeError."""
+    earlier = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(earlier)
 
 
 class CudaBackend(Backend):
@@ -157,7 +168,8 @@ class CudaBackend(Backend):
         try:
             # This also restores the thread's stream after a failed capture, as `graph` does not.
             with torch.cuda.stream(capturing):
-                for _ in range(_WARM_UP_CALLS):  # libraries make their handles and plans lazily
+                function()  # libraries make their handles and plans lazily
+                with waits_refused():  # to fail here is clean, and inside a capture may not be
                     function()
                 with torch.cuda.graph(graph, pool, capturing, capture_error_mode="thread_local"):
                     result = function()
