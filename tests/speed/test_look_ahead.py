@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ def test_looking_ahead_changes_no_weight(name, settings, interval, is_early):
     fast = copy.deepcopy(plain)
     batches = [random_transitions(MASKED) for _ in range(12)]
     prepared, looks = batches[0], 0
-    for batch, following in zip(batches, batches[1:], strict=False):
+    for batch, following in itertools.pairwise(batches):
         plain.update(batch, 0)
         early = fast.look_ahead(following)
         fast.update(prepared, 0)
