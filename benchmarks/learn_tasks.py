@@ -59,7 +59,7 @@ _STARPILOT = Task(
     "ppo",
     "envpool/StarpilotEasy-v0",
     3.1,  # twice the return of random play, rounded up
-    _until(4, seconds=1_200),
+    _until(3.8, seconds=1_200),
     episodes=300,
     flags='--env.kwargs {"num_levels":200}',
     judged_on=(

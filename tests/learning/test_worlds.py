@@ -83,10 +83,12 @@ def test_passes_are_learned_and_judged_on_other_programs(train, evaluate, folder
     assert env.step(policy.act(observation))[1] == 1
 
 
-def test_a_pass_that_crashes_in_training_is_named_with_its_program(start, folder, out):
+def test_training_names_a_skipped_file_and_a_pass_that_crashes(start, folder, out):
     (folder / "spill.ll").write_text(SPILL)
+    (folder / "broken.c").write_text("int f( {")
     kwargs = json.dumps({"programs": str(folder), "passes": [CRASH]})
     command = start("train", "dqn", LLVM, "--env.kwargs", kwargs, "--out", out)
+    assert command.expect("Skipping 'broken.c'")
     assert command.expect(rf"while stepping {LLVM} \({CRASH} on 'spill.ll'\)")
 
 

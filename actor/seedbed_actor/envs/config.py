@@ -15,7 +15,8 @@ class EnvConfig:
     id: str = setting("", "A Gymnasium id, or module:NAME.")
     kwargs: dict[str, Any] = setting({}, "Arguments for the environment, as a JSON object.")
     stack: int | None = setting(
-        None, "Observations that the policy sees at once (4 on Atari, else 1).",
+        None, "Observations that the policy sees at once (4 on Atari, Football and ViZDoom, "
+        "else 1).",
         at_least=1, at_most=MAX_STACK,
     )  # fmt: skip
     max_episode_steps: int | None = setting(

@@ -116,7 +116,7 @@ class PoolEnv(gymnasium.Env):
         self._pool = Pool(Task(config), 1, render_mode)
         self.observation_space = self._pool.single_observation_space
         self.action_space = self._pool.single_action_space
-        self._has_ended = False
+        self._has_begun = self._has_ended = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -126,11 +126,13 @@ class PoolEnv(gymnasium.Env):
         if seed is not None or not self._has_ended:
             seed = int(self.np_random.integers(2**31))
         observation, info = self._pool.reset(seed=seed)
-        self._has_ended = False
+        self._has_begun, self._has_ended = True, False
         return _only_row(observation), _only_row(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         space = self.action_space
+        if not self._has_begun:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
         # The engines take it as an index, unchecked.
         if isinstance(space, gymnasium.spaces.Discrete) and not space.contains(action):
             raise ValueError(f"{action!r} is not in {space}")

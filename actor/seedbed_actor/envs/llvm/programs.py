@@ -69,7 +69,7 @@ class Programs(ABC):
                 self._ready[name] = self._prepare(name)
             except (LlvmError, FileNotFoundError, PermissionError) as error:
                 self.skipped[name] = str(error)
-                _warn_once(f"Skipping {name!r}: {error}")
+                _tell_once(f"Skipping {name!r}: {error}")
         if len(self.skipped) == len(self.names):
             first, why = next(iter(self.skipped.items()))
             raise SettingError(f"No program {self._origin} can be used. As for {first!r}: {why}")
@@ -165,5 +165,5 @@ def _sizes(bitcode: Path) -> tuple[int, int]:
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+def _tell_once(message: str) -> None:
+    log.error("%s", message)  # The actors of `seedbed train` show nothing less.
