@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,15 +53,11 @@ def judge(task: Task, seed: int, folder: Path, cpu_seconds: float) -> Result:
         fresh = [_share_lost(policy, seat, task.episodes) for seat in range(2)]
         steps = lines[-1]["steps"]
     else:
-        flags = [f"--episodes={task.episodes}", f"--checkpoint={task.checkpoint}", "--json"]
-        if ":" in task.env:
-            flags.append(f"--allow-module={task.env.partition(':')[0]}")
-        evaluations = [
-            json.loads(_seedbed("eval", str(folder), *flags, f"--env-kwargs={json.dumps(kwargs)}"))
-            for _, kwargs in task.judged_on
-        ]
-        fresh = [evaluation.get("score", evaluation["mean_return"]) for evaluation in evaluations]
-        steps = evaluations[0]["steps"]
+        judged = [_evaluate(task, folder, kwargs, task.greedy) for _, kwargs in task.judged_on]
+        fresh, steps = [score for score, _ in judged], judged[0][1]
+    baselines = learn_baselines.measure(task)
+    if not task.greedy:
+        baselines["greedy play"] = _evaluate(task, folder, task.judged_on[-1][1], greedy=True)[0]
     due = [line for line in evaluated if task.milestone and line["seconds"] <= task.milestone[0]]
     return Result(
         seed,
@@ -71,8 +68,18 @@ def judge(task: Task, seed: int, folder: Path, cpu_seconds: float) -> Result:
         due[-1]["eval_return"] if due else None,
         _curve(folder),
         cpu_seconds,
-        learn_baselines.measure(task),
+        baselines,
     )
+
+
+def _evaluate(task: Task, folder: Path, kwargs: dict[str, Any], greedy: bool) -> tuple[float, int]:
+    """The score, and the steps of the weights."""
+    flags = [f"--episodes={task.episodes}", f"--checkpoint={task.checkpoint}", "--json"]
+    flags += [f"--env-kwargs={json.dumps(kwargs)}", f"--greedy={greedy}"]
+    if ":" in task.env:
+        flags.append(f"--allow-module={task.env.partition(':')[0]}")
+    evaluation = json.loads(_seedbed("eval", str(folder), *flags))
+    return evaluation.get("score", evaluation["mean_return"]), evaluation["steps"]
 
 
 def _children_cpu_seconds() -> float:

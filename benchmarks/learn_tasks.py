@@ -27,6 +27,7 @@ class Task:
     # Fresh evaluations by name, each with the arguments that it changes. All must meet the target.
     judged_on: tuple[tuple[str, dict[str, Any]], ...] = (("", {}),)
     beside_random: bool = False
+    greedy: bool = True  # if not, the greedy score is shown beside the last of those
 
     @property
     def title(self) -> str:
@@ -59,14 +60,16 @@ _STARPILOT = Task(
     "ppo",
     "envpool/StarpilotEasy-v0",
     3.1,  # twice the return of random play, rounded up
-    _until(3.8, seconds=1_200),
+    "--steps 500000 --seconds 1200",
     episodes=300,
-    flags='--env.kwargs {"num_levels":200}',
+    checkpoint="latest",
+    flags='--env.kwargs {"num_levels":200} --eval.episodes 0',
     judged_on=(
         (" on the training levels", {}),
         (" on held-out levels", {"start_level": 200, "num_levels": 1_000_000}),
     ),
     beside_random=True,
+    greedy=False,
 )
 
 TASKS = (
@@ -151,7 +154,7 @@ TASKS = (
         target=None,
         stop="--steps 3000",
         episodes=20,
-        checkpoint="latest",
+        greedy=True,
         flags=f"{_STARPILOT.flags} --replay.min-size 2000",
     ),
     Task("textworld-dqn", "dqn", "examples.text_world:TextWorld", 1, _until(1), episodes=1),

@@ -1,4 +1,4 @@
-"""`seedbed eval`: greedy episodes of a saved policy."""
+"""`seedbed eval`: episodes of a saved policy."""
 
 import json
 import statistics
@@ -33,23 +33,23 @@ class EvalFlags:
         {}, "Arguments to change from those of training, as for other levels or programs."
     )
     seed: int = setting(0, "Seeds the environments.", at_least=0)
+    greedy: bool = setting(True, "Take the best action. --no-greedy acts as in training.")
     checkpoint: Kind = setting("latest", "Which weights to play.")
     json: bool = setting(False, "Print one JSON object.")
     allow_module: tuple[str, ...] = setting((), "Modules that the run may import.")
 
 
 def play(
-    saved: Saved, episodes: int, seed: int, config: EnvConfig | None = None
+    saved: Saved, config: EnvConfig, episodes: int, seed: int, greedy: bool
 ) -> tuple[list[float], list[int]]:
     """Returns and lengths. Shares are fixed beforehand, so short episodes are not favoured."""
     envs = min(episodes, _MAX_ENVS)
-    policy = saved.greedy_policy()
+    policy = saved.lane_policy(greedy)
     slots = policy.join(envs)
     returns: list[float] = []
     lengths: list[int] = []
-    torch.manual_seed(seed)
     seed_globals(seed, BUILDING)
-    with closing(make_group(config or saved.env_config(), envs)) as group:
+    with closing(make_group(config, envs)) as group:
         saved.require_same(group.spec)
         quota = Quota(group, episodes)
         seed_globals(seed, PLAYING)
@@ -80,14 +80,17 @@ def as_received(spec: EnvSpec, rows: Rows) -> Rows:
 def evaluate(path: Path, flags: EvalFlags) -> str:
     saved = Saved(path, flags.checkpoint, flags.allow_module)
     config = saved.env_config(**flags.env_kwargs)
+    torch.manual_seed(flags.seed)
     describe = _describe_episodes
     if is_llvm(config.id):
         from seedbed.llvm_evaluation import describe_programs, play_programs
 
-        result = play_programs(saved, config, flags.episodes, _EPISODES, flags.seed)
+        result = play_programs(saved, config, flags.episodes, _EPISODES, flags.seed, flags.greedy)
         describe = describe_programs
     else:
-        returns, lengths = play(saved, flags.episodes or _EPISODES, flags.seed, config)
+        returns, lengths = play(
+            saved, config, flags.episodes or _EPISODES, flags.seed, flags.greedy
+        )
         result = {"returns": returns, "lengths": lengths}
     result = {"mean_return": statistics.fmean(result["returns"]), **result, "steps": saved.steps}
     return json.dumps(result) if flags.json else describe(result)

@@ -22,10 +22,10 @@ def geometric_score(scores: Iterable[float]) -> float:
 
 
 def play_programs(
-    saved: Saved, config: EnvConfig, count: int | None, default_count: int, seed: int
+    saved: Saved, config: EnvConfig, count: int | None, default_count: int, seed: int, greedy: bool
 ) -> dict[str, Any]:
     """All the programs of a folder or `count` of them, or programs of csmith that no run sees."""
-    policy = Policy(saved)
+    policy = Policy(saved, greedy)
     env: LlvmSize = make_env(config).unwrapped
     saved.require_same(read_spaces(config, env.observation_space, env.action_space))
     if isinstance(env.programs, Csmith):

@@ -57,17 +57,17 @@ class Saved:
                 f"The environment has changed since training: {spec.differences(self.spec)}"
             )
 
-    def greedy_policy(self) -> LanePolicy:
-        return LanePolicy(self.agent, self.agent.network, greedy=True)
+    def lane_policy(self, greedy: bool = True) -> LanePolicy:
+        return LanePolicy(self.agent, self.agent.network, greedy)
 
 
 class Policy:
     """Plays one environment greedily. It keeps each seat's frame stack and recurrent state."""
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: Saved, greedy: bool = True) -> None:
         self._saved, self._spec = saved, saved.spec
         self._translator = Translator(saved.spec)
-        self._lanes = saved.greedy_policy()
+        self._lanes = saved.lane_policy(greedy)
         self._slots = self._lanes.join(1)
         self._has_acted = np.zeros(saved.spec.seats, bool)
 

@@ -53,6 +53,9 @@ def test_passes_are_learned_and_judged_on_other_programs(train, evaluate, folder
     env = {"id": LLVM, "kwargs": kwargs, "max_episode_steps": 1}
     run = train("dqn", env, steps=300, deterministic=True)
     assert evaluate(run, "--json")["programs"][0]["passes"] == ["sroa"]
+    # So early in its run the agent explores nearly always.
+    explored = [evaluate(run, "--json", "--no-greedy", f"--seed={n}")["returns"] for n in range(8)]
+    assert [0] in explored
 
     (other := tmp_path / "other").mkdir()
     (other / "broken.c").write_text("int f( {")
@@ -103,6 +106,7 @@ def test_btr_trains_on_procgen_and_plays_other_levels(train, evaluate):
     )
     assert math.isfinite(run.summary["agent/loss"])
     assert len(set(evaluate(run, "--json", "--episodes=4")["lengths"])) == 1
+    assert len(set(evaluate(run, "--json", "--episodes=8", "--no-greedy")["lengths"])) > 1
     held_out = evaluate(run, "--json", "--episodes=4", start_level=1, num_levels=1_000)
     assert len(set(held_out["lengths"])) > 1
 

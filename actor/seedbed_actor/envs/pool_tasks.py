@@ -43,6 +43,9 @@ class Task:
             raise _missing(config.id, error) from None
         self.family = module.split(".")[1]
         defaults = spec_class.gen_config(**registered)._asdict()
+        # Procgen ignores a time limit and Football overruns it, so theirs is kept outside.
+        is_lax = self.family in ("procgen", "gfootball")
+        self.outer_limit = config.max_episode_steps if is_lax else None
         self._kwargs = self._arguments(defaults)
         try:
             spec = envpool.make_spec(self._name, **self._kwargs)
@@ -79,7 +82,7 @@ class Task:
             raise SettingError(f"--env.kwargs cannot give {config.id} {name!r}: {_OURS[name]}.")
         if "stack_num" in defaults:
             kwargs["stack_num"] = 1  # The learner stacks, so that a frame travels once.
-        if config.max_episode_steps and self.family != "procgen":
+        if config.max_episode_steps and not self.outer_limit:
             kwargs["max_episode_steps"] = config.max_episode_steps
         if self.family == "vizdoom":
             kwargs.setdefault("use_combined_action", True)

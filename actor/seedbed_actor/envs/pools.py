@@ -48,7 +48,12 @@ class Pool(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._pool.step(actions)
         if self._task.family == "procgen":
-            truncated = self._mend_procgen(observation, terminated, truncated, info)
+            # An ending comes with a frame of another level, so the one before stands in for it.
+            ended = terminated | truncated
+            observation[ended] = self._shown[ended]
+        if self._task.outer_limit:
+            truncated = truncated | self._keep_time(observation, terminated | truncated, info)
+        self._shown = observation
         return self._task.observation(observation), reward, terminated, truncated, info
 
     def render(self) -> Any:
@@ -71,19 +76,12 @@ class Pool(VectorEnv):
             self._pool = self._task.make(derive_seeds(seed, self.num_envs), self.render_mode)
             _ = self._pool.observation_space  # It may warn about its own bounds, once.
 
-    def _mend_procgen(
-        self, frames: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, info: Any
-    ) -> np.ndarray:
-        """Procgen knows only its own time limit. Changes the frames, and returns `truncated`."""
-        # An ending comes with a frame of another level, so the one before stands in for it.
-        ended = terminated | truncated
-        frames[ended] = self._shown[ended]
+    def _keep_time(self, frames: np.ndarray, ended: np.ndarray, info: Any) -> np.ndarray:
+        """Restarts, in `frames`, those that were overdue. Returns those that now are: bool [N]."""
         if (restarting := self._overdue).any():
             frames[restarting] = self._pool.reset(np.flatnonzero(restarting))[0]
-        self._shown = frames
-        limit = self._task.config.max_episode_steps or np.inf
-        self._overdue = (info["elapsed_step"] >= limit) & ~ended & ~restarting
-        return truncated | self._overdue
+        self._overdue = (info["elapsed_step"] >= self._task.outer_limit) & ~ended & ~restarting
+        return self._overdue
 
 
 class PoolGroup(VectorGroup):
