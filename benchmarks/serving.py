@@ -73,7 +73,6 @@ async def alternate(few: Served, many: Served, emulator: Emulator, turns: int) -
         for served in (few, many):  # until the replay has wrapped
             await served.load.advance(UNROLL // 2)
             await served.turn()
-            await served.turn()
         costs = [(emulator.turn(), await few.turn(), await many.turn()) for _ in range(turns)]
         for task in playing:
             task.cancel()
