@@ -23,6 +23,7 @@ from agent_bench import (
 )
 from seedbed_learner.accelerator.graphs import Graphs
 from seedbed_learner.batches import Sequences
+from seedbed_learner.networks.convolutions import AdaptiveMaxPool
 from seedbed_learner.networks.modes import static
 from taped_graphs import refusing_waits
 from twins import assert_alike, build_on, device_parts, moved
@@ -99,6 +100,22 @@ def test_bfloat16_keeps_outputs_in_float32_and_close(name, backend, device, fall
     filters = [part for part in fast.network.parameters() if part.dim() == 4]
     assert all(part.is_contiguous(memory_format=torch.channels_last) for part in filters)
     assert {part.dtype for part in fast.network.parameters()} == {torch.float32}
+
+
+def test_deterministic_pooling_equals_torchs_without_its_gradient_kernel(device):
+    torch.manual_seed(0)
+    image = torch.randn(2, 3, 11, 8, device=device).contiguous(memory_format=torch.channels_last)
+    upstream = torch.randn(2, 3, 6, 5, device=device)
+    expected = torch.nn.AdaptiveMaxPool2d((6, 5))(image.requires_grad_())
+    torch.set_deterministic_debug_mode("error")
+    try:
+        pooled = AdaptiveMaxPool(6, 5)(image)
+        gradient = torch.autograd.grad(pooled, image, upstream)
+    finally:
+        torch.set_deterministic_debug_mode("default")
+    assert pooled.grad_fn.name() != expected.grad_fn.name()  # which only CUDA would refuse
+    assert pooled.equal(expected)
+    assert_close(gradient, torch.autograd.grad(expected, image, upstream))
 
 
 def test_vectors_stay_in_float32(backend, device):

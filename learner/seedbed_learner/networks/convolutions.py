@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from seedbed_learner.networks.spectral import SpectralConv2d
 
@@ -55,6 +57,20 @@ class ResidualBlock(nn.Module):
         return self.branch(image).add_(image)
 
 
+class AdaptiveMaxPool(nn.Module):
+    """Torch's, but with a gradient under --deterministic, where its own refuses to run on CUDA."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.sides = (height, width)
+
+    def forward(self, image: Tensor) -> Tensor:
+        if not (image.requires_grad and torch.are_deterministic_algorithms_enabled()):
+            return F.adaptive_max_pool2d(image, self.sides)
+        _, places = F.adaptive_max_pool2d(image.detach(), self.sides, return_indices=True)
+        return image.flatten(2).gather(2, places.flatten(2)).unflatten(2, self.sides)
+
+
 def impala_stack(
     shape: Sequence[int], width: int, spectral_norm: bool, pool_size: int
 ) -> nn.Sequential:
@@ -67,5 +83,5 @@ def impala_stack(
         channels, sides = outputs, [(side + 1) // 2 for side in sides]
     if pool_size:
         # Pooling to more positions than there are would only repeat features.
-        stack.append(nn.AdaptiveMaxPool2d((min(pool_size, sides[0]), min(pool_size, sides[1]))))
+        stack.append(AdaptiveMaxPool(min(pool_size, sides[0]), min(pool_size, sides[1])))
     return stack.append(nn.ReLU())
