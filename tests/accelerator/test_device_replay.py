@@ -52,8 +52,14 @@ def items_by_id(batch):
     return {id_: item(batch, index, axis) for index, id_ in enumerate(first_ids(batch))}
 
 
-def everything(feed):
-    return {id_: item for _ in range(25) for id_, item in items_by_id(feed.draw(0).batch).items()}
+def everything(feed, at_least=0):
+    """Each device has other random numbers, so no small count of draws is sure to meet all."""
+    items = {}
+    for draws in range(1, 500):
+        items |= items_by_id(feed.draw(0).batch)
+        if draws >= 25 and len(items) >= at_least:
+            break
+    return items
 
 
 def copy_through_archive(source, target, folder):
@@ -89,10 +95,10 @@ def test_a_replay_moves_to_the_device_and_back_unchanged(data, backend, device, 
 
     copy_through_archive(tape.feed, feed, tmp_path / "there")
     copy_through_archive(feed, back, tmp_path / "back")
-    expected = everything(tape.feed)
+    expected = everything(tape.feed, tape.feed.replay.size * isinstance(data, WindowReplay))
     masses = tape.feed.replay.shards[0].call("catalogue", {}).result()["masses"]
     for each in (feed, back):
-        items = everything(each)
+        items = everything(each, len(expected))
         assert each.replay.size == tape.feed.replay.size
         assert items.keys() == expected.keys()
         assert_alike(items, expected)

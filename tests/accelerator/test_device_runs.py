@@ -29,7 +29,7 @@ def train(device, monkeypatch):
     [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in AGENTS],
 )
 def test_every_agent_trains_with_nothing_eager(name, train, fallbacks):
-    settings = {"steps": 2_500, "envs": 8, "actors": 1, "eval": {"episodes": 2, "interval": 1_000}}
+    settings = {"steps": 2_500, "envs": 8, "actors": 1, "eval": {"episodes": 2, "interval": 200}}
     if name not in ("vtrace", "ppo"):
         settings["replay"] = {"capacity": 1_500, "min_size": 500, "samples_per_step": 2}
     agent = {"name": name} | ({"epochs": 1} if name == "ppo" else {})

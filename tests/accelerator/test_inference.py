@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from agent_bench import AGENTS, CONTINUOUS, MIXED, VECTOR, random_mask, random_observation
+from seedbed_learner.accelerator.backend import CudaBackend
 from seedbed_learner.accelerator.policy import DevicePolicy
-from seedbed_learner.serving.policy import LanePolicy
+from seedbed_learner.serving.policy import Joined, LanePolicy
 from seedbed_learner.serving.weights import frozen_copy
 from seedbed_protos.rows import FIRST, MID, Rows
 from twins import build_on
@@ -39,6 +40,10 @@ def play_alike(plain, fast, spec, envs, turns):
     for turn in range(turns):
         chosen = slots if turn == 0 else rng.permutation(slots)[: rng.integers(1, len(slots) + 1)]
         rows = random_rows(spec, chosen, (turn == 0) | (rng.random(len(chosen)) < 0.2))
+        if turn % 2 and len(chosen) > 1:  # as from two messages
+            whole = rows.observation.items()
+            halves = [{name: x[part] for name, x in whole} for part in (slice(1), slice(1, None))]
+            rows = replace(rows, observation=Joined(halves))
         for method in ("consider", "act") if turn % 3 == 0 else ("act",):
             expected, acted = (getattr(each, method)(chosen, rows, 0) for each in (plain, fast))
             assert acted.extras.keys() == expected.extras.keys()
@@ -84,9 +89,19 @@ def test_epsilon_follows_the_steps_and_exploration_is_legal(backend, device):
     best = greedy.act(greedy.join(256), rows).action
     early, again, late = (fast.act(slots, rows, steps).action for steps in (0, 0, 100))
     assert (late == best).all()
-    assert 0.2 < (early != best).mean() < 0.7
+    assert (early != best).mean() == pytest.approx((1 - 1 / rows.mask.sum(1)).mean(), abs=0.12)
     assert (early != again).any()
     assert rows.mask[slots, early].all()
+
+
+@pytest.mark.gpu
+def test_captured_inference_leaves_the_random_numbers_of_training_alone():
+    device = torch.device("cuda")
+    agent, backend = build_on(device, "vtrace", MIXED), CudaBackend(device)
+    _, fast = policies(agent, backend, lanes=16, greedy=False)
+    slots, before = fast.join(16), torch.cuda.get_rng_state(device)
+    fast.act(slots, random_rows(MIXED, slots, np.ones(16, bool)))
+    assert torch.cuda.get_rng_state(device).equal(before)
 
 
 @pytest.mark.parametrize("name", ["rainbow", "btr", "r2d2", "vtrace", "ppo"])

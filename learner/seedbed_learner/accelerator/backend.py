@@ -116,6 +116,18 @@ def waits_refused() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(earlier)
 
 
+@contextmanager
+def _drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Graphs that are captured in here draw from it for good, and not from the device's default."""
+    default = torch.cuda.default_generators[generator.device.index]
+    earlier = default.graphsafe_get_state()
+    default.graphsafe_set_state(generator)
+    try:
+        yield
+    finally:
+        default.graphsafe_set_state(earlier)
+
+
 class CudaBackend(Backend):
     """Training has the default stream, so that what other threads read or save comes after it."""
 
@@ -134,6 +146,10 @@ class CudaBackend(Backend):
         # that captured it, so graphs that may overlap must not have shared one.
         self._capturing = self._streams | {"training": torch.cuda.Stream(device)}
         self._graphs: list[torch.cuda.CUDAGraph] = []  # none may free that workspace early
+        # Nor may they share a generator: a replay takes its place in the sequence with no lock
+        # around it, and torch 2.11 keeps that place in one tensor for all of a generator's graphs.
+        self._serving_generator = torch.Generator(self._streams["serving"].device)
+        self._serving_generator.seed()  # timing decides which lane gets which number anyway
 
     def on(self, stream: Stream) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._streams[stream])
@@ -162,12 +178,13 @@ class CudaBackend(Backend):
     ) -> tuple[Callable[[], None], Result]:
         graph, capturing = torch.cuda.CUDAGraph(), self._capturing[stream]
         self._graphs.append(graph)
+        drawing = _drawing_from(self._serving_generator) if stream == "serving" else nullcontext()
         torch.cuda.synchronize(self.device)
         collects = gc.isenabled()
         gc.disable()  # a finaliser that called CUDA would spoil the capture
         try:
             # This also restores the thread's stream after a failed capture, as `graph` does not.
-            with torch.cuda.stream(capturing):
+            with drawing, torch.cuda.stream(capturing):
                 function()  # libraries make their handles and plans lazily
                 with waits_refused():  # to fail here is clean, and inside a capture may not be
                     function()

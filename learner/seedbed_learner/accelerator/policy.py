@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from seedbed_learner.accelerator.backend import Backend
 from seedbed_learner.accelerator.graphs import first_line
-from seedbed_learner.accelerator.transfers import Download, Tensors, packed_size, views
+from seedbed_learner.accelerator.transfers import Download, Tensors, host_views, packed_size, views
 from seedbed_learner.accelerator.unpacking import as_action, stacked
 from seedbed_learner.agents.built_in import BuiltInAgent
 from seedbed_learner.agents.interface import Acting, Agent
 from seedbed_learner.batches import Inputs
-from seedbed_learner.serving.policy import Acted, LanePolicy
+from seedbed_learner.serving.policy import Acted, Joined, LanePolicy
 from seedbed_learner.serving.slots import grown, spread
 from seedbed_learner.unrolls import EXTRAS, OBSERVATION, Columns
 from seedbed_protos.rows import FIRST, Rows
@@ -23,6 +23,9 @@ from seedbed_protos.rows import FIRST, Rows
 _MIN_ROWS, _MAX_ROWS, _MAX_BYTES = 16, 8_192, 64 << 20
 # On the device a lane's place is its slot plus one. Padding reads and writes this one.
 _SCRATCH = 0
+
+# A column is whole, or in the parts that several messages brought.
+_Batch = dict[str, np.ndarray | list[np.ndarray]]
 
 
 def lane_bytes(agent: Agent) -> int:
@@ -37,7 +40,7 @@ class _Tray:
     def __init__(self, backend: Backend, like: Columns) -> None:
         self.host = backend.host_memory(packed_size(like))
         self.device = torch.zeros(len(self.host), dtype=torch.uint8, device=backend.device)
-        self.arrays = {name: view.numpy() for name, view in views(self.host, like).items()}
+        self.arrays = host_views(self.host, like)
         self.tensors = views(self.device, like)
         self.replay: Callable[[], None] | None = None
         self.outputs: Tensors = {}
@@ -103,7 +106,7 @@ class DevicePolicy(LanePolicy):
         first = rows.kind == FIRST
         age, previous_action, reward = self._age[slots], self._action[slots], rows.reward.copy()
         age[first] = previous_action[first] = reward[first] = 0
-        columns = {OBSERVATION + name: values for name, values in rows.observation.items()}
+        columns = self._observations(rows)
         columns |= {"age": age, "previous_action": previous_action, "reward": reward}
         columns |= {"place": slots + 1, "spread": self._spread[slots]}
         columns["next_place"] = columns["place"] if moves_on else np.full_like(slots, _SCRATCH)
@@ -122,11 +125,21 @@ class DevicePolicy(LanePolicy):
         extras = {name.removeprefix(EXTRAS): extra for name, extra in results.items()}
         return Acted(action, extras, age, reward, previous_action, state, next_state=None)
 
-    def _run(self, columns: Columns, start: int, number: int, steps: int) -> Columns:
+    def _observations(self, rows: Rows) -> _Batch:
+        """Parts that fit one tray are joined in it, which saves a copy of every frame."""
+        seen = rows.observation
+        if isinstance(seen, Joined) and len(rows) <= self._largest:
+            return {OBSERVATION + name: [part[name] for part in seen.parts] for name in seen}
+        return {OBSERVATION + name: values for name, values in seen.items()}
+
+    def _run(self, columns: _Batch, start: int, number: int, steps: int) -> Columns:
         """The last batch was waited for, so no copy is still reading the tray."""
         tray = next(tray for size, tray in self._trays.items() if size >= number)
         for name, column in columns.items():
-            tray.arrays[name][:number] = column[start : start + number]
+            if isinstance(column, list):
+                np.concatenate(column, out=tray.arrays[name][:number])
+            else:
+                tray.arrays[name][:number] = column[start : start + number]
         tray.arrays["place"][number:] = tray.arrays["next_place"][number:] = _SCRATCH
         if isinstance(self._agent, BuiltInAgent):
             tray.arrays["schedule"][0] = self._agent.acting_schedule(steps)

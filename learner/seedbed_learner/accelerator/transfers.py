@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,15 @@ def views(memory: Tensor, like: Columns) -> Tensors:
         tensors[name] = part.view(getattr(torch, array.dtype.name)).view(array.shape)
         start += _aligned(array.nbytes)
     return tensors
+
+
+def host_views(memory: Tensor, like: Columns) -> Columns:
+    """The same places as arrays, made without torch, each of whose calls gives up the GIL."""
+    buffer, arrays, start = memory.numpy(), {}, 0
+    for name, array in like.items():
+        arrays[name] = np.ndarray(array.shape, array.dtype, buffer, start)
+        start += _aligned(array.nbytes)
+    return arrays
 
 
 def _aligned(size: int) -> int:
@@ -51,8 +61,8 @@ class Uploader:
                 copied.synchronize()
                 if len(self._buffers[turn]) < size:
                     self._buffers[turn] = backend.host_memory(size + size // 4)
-                for name, view in views(self._buffers[turn], arrays).items():
-                    view.numpy()[...] = arrays[name]
+                for name, view in host_views(self._buffers[turn], arrays).items():
+                    view[...] = arrays[name]
                 memory = torch.empty(size, dtype=torch.uint8, device=backend.device)
                 backend.copy(memory, self._buffers[turn][:size])
                 copied.record()
