@@ -15,6 +15,7 @@ from multiprocessing.synchronize import Barrier, Event
 from pathlib import Path
 
 import numpy as np
+import psutil
 import uvloop
 
 import processes
@@ -45,7 +46,10 @@ class Scale:
 
 def full_scale(seconds: float) -> Scale:
     soon = ["--replay.min-size=20000"]
-    flags = {"vtrace": [], "r2d2": soon, "btr": soon, "w4": []}
+    # Lanes finish their unrolls together, 8 batches at once. A lower bound would hold the actions.
+    flags = {"vtrace": ["--agent.max-lag=8"], "r2d2": soon, "btr": soon}
+    # The learner pays for each message. With an actor a core, the target would be 15,000 a second.
+    flags["w4"] = ["--envs=4096", "--actors=2", "--agent.max-lag=12"]
     flags["served"] = ["--replay.capacity=1000000"]
     return Scale("cuda", seconds, 10, 256, generators=4, streams=8, lanes=64, flags=flags)
 
@@ -100,10 +104,13 @@ def common_flags(name: str, scale: Scale) -> list[str]:
 
 
 def finish(process: subprocess.Popen, scale: Scale, folder: Path) -> None:
-    status = process.wait(scale.warm_up + scale.seconds + START_SECONDS)
+    try:
+        status = process.wait(scale.warm_up + scale.seconds + START_SECONDS)
+    except psutil.TimeoutExpired:
+        status = None
     log = (folder / "learner.log").read_text()
-    if status:
-        sys.exit(f"The learner has failed:\n{log}")
+    if status != 0:
+        sys.exit(f"The learner has {'failed' if status else 'not ended in time'}:\n{log}")
     for line in log.splitlines():
         if "CUDA graphs" in line or "the device" in line:
             print(f"  {line}")
@@ -172,13 +179,18 @@ def main() -> None:
     args = parser.parse_args()
     scale = tiny_scale() if args.tiny else full_scale(args.seconds)
     print(f"{'Tiny runs on a CPU' if args.tiny else require_gpu()}, {cores()} cores", flush=True)
-    targets, missed = dict(TARGETS), []
+    targets, missed, failed = dict(TARGETS), [], []
     if {"vtrace", "r2d2"} & set(args.only):
         alone = emulators_alone(scale)
         targets |= dict.fromkeys(("vtrace", "r2d2"), SHARE_OF_EMULATORS * alone)
         print(f"emulators alone: {alone:,.0f} frames/s", flush=True)
     for name in args.only:
-        rates, unit = measure(name, scale), "steps" if name == "w4" else "frames"
+        try:
+            rates, unit = measure(name, scale), "steps" if name == "w4" else "frames"
+        except SystemExit as failure:  # a GPU is dear, so the other measures are still taken
+            print(f"{name} was not measured. {failure}", flush=True)
+            failed.append(name)
+            continue
         is_met = rates[unit] >= targets[name]
         missed += [] if is_met else [name]
         print(
@@ -186,6 +198,8 @@ def main() -> None:
             f"target {targets[name]:,.0f} {unit}/s, {'met' if is_met else 'missed'}",
             flush=True,
         )
+    if failed:
+        sys.exit(f"Not measured: {', '.join(failed)}")
     if missed and not args.tiny:
         sys.exit(f"Missed: {', '.join(missed)}")
 
