@@ -19,8 +19,8 @@ async def watch(load: LoadGenerator, learner: psutil.Popen, folder: Path, second
     def measure() -> asyncio.Future[dict]:
         return asyncio.ensure_future(asyncio.to_thread(processes.measure, learner, folder))
 
-    # Memory rightly grows until the replay has wrapped.
-    while (first := await measure())["steps"] < 3 * CAPACITY:
+    # Memory rightly grows until the replay has wrapped, and a busy learner is slow to accept.
+    while (first := await measure())["steps"] < 3 * CAPACITY or not load.answers.all():
         pass
     load.answers[:], load.longest_wait = 0, 0.0
     lines = [first]

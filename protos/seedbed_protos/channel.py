@@ -26,6 +26,9 @@ SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),
     # A stream whose actions are held is quiet, and its pings must not count as abuse.
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    # A busy event loop accepts one stream every few batches. When hundreds come at once, gRPC
+    # would cancel those that have waited for 30 seconds.
+    ("grpc.server_max_unrequested_time_in_server", 300),
 ]
 CLIENT_OPTIONS = [
     *_BOTH_ENDS,
