@@ -36,6 +36,8 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev $(patsubst benchmarks/requirements-%.txt,.peers/%/installed,$(wildcard benchmarks/requirements-*.txt))
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+	$(if $(ARGS),,set -e; for part in serving sampling replay_memory prefetch; do \
+		$(BIN)/python benchmarks/$$part.py; done)
 
 learn: .venv/installed-learn
 	$(BIN)/python benchmarks/learn.py $(ARGS)

@@ -124,7 +124,9 @@ class Engine:
             context.counters,
             self.add_episodes,
         )
-        row_bytes = sum(field.nbytes for field in self.spec.stacked_fields)
+        # A device makes its own stacks, from the newest frames.
+        fields = self.spec.stacked_fields if self.agent.device.type == "cpu" else self.spec.fields
+        row_bytes = sum(field.nbytes for field in fields)
         kind = LockstepDispatcher if context.settings.run.deterministic else Dispatcher
         dispatcher = kind(
             server,
