@@ -22,6 +22,7 @@ SHORT = (
     "globalopt",
     "cgscc(inline)",
 )
+# No loop passes: they pay on csmith's dead loops, but mostly add instructions to real ones.
 LONG = (
     *(name for name in SHORT if name != "mem2reg"),
     "simplifycfg<hoist-common-insts;sink-common-insts;switch-range-to-icmp;switch-to-lookup;"
@@ -31,10 +32,6 @@ LONG = (
     "function-attrs",
     "mergefunc",
     "iroutliner",
-    "memcpyopt",
-    "licm",
-    "loop-deletion",
-    "bdce",
 )
 # By their plain names, these two abort the process on ordinary programs.
 _SAFE_SPELLINGS = {
