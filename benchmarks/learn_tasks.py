@@ -60,7 +60,7 @@ _STARPILOT = Task(
     "ppo",
     "envpool/StarpilotEasy-v0",
     3.1,  # twice the return of random play, rounded up
-    "--steps 500000 --seconds 1200",
+    "--seconds 1200",
     episodes=300,
     checkpoint="latest",
     flags='--env.kwargs {"num_levels":200} --eval.episodes 0',
