@@ -21,6 +21,8 @@ from seedbed_protos.rows import Rows
 # Bounds on one forward pass, which one message may exceed by itself.
 _MAX_BATCH_ROWS = 8_192
 _MAX_BATCH_BYTES = 8 << 20
+# A CNN's pass over 8 rows costs about a third more a row than one over this many.
+_EFFICIENT_ROWS = 32
 # How long a round waits for rows that are still being stepped.
 _STRAGGLER_SECONDS = 1.0
 
@@ -111,13 +113,20 @@ class Dispatcher:
         # Set before looking, so that room made just after the look still wakes us.
         self._is_held = True
         room = feed.room()
-        if room <= 0:
+        if room <= 0 or self._can_wait_for_more():
             return "training"
         self._is_held = False
         if self._waiting:
             self._serve(min(room, self._max_rows))
             self.wake()
         return "actors"
+
+    def _can_wait_for_more(self) -> bool:
+        """While the trainer is behind, fewer and larger batches leave it more of the machine."""
+        if not 0 < len(self._waiting) < min(len(self._groups), _EFFICIENT_ROWS):
+            return False
+        rows = sum(len(group.request.slots) for group in self._waiting if group.request)
+        return rows < _EFFICIENT_ROWS and self._feed.trainer_is_behind()
 
     def _serve(self, max_rows: int) -> None:
         self._counters.stages.enter("inference")

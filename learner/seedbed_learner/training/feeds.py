@@ -47,6 +47,10 @@ class Intake(ABC):
     @abstractmethod
     def add(self, unrolls: Columns) -> None: ...
 
+    def trainer_is_behind(self) -> bool:
+        """If so, an action that comes later costs nothing. It ends with no help from serving."""
+        return False
+
     def round_is_full(self) -> bool:
         """If so, serving flushes every lane and calls `close_round`."""
         return False
@@ -100,6 +104,9 @@ class ReplayFeed(Feed):
             self.work.set()  # a remote shard's answer can make the replay ready unannounced
             return 0
         return UNLIMITED if self.replay.accepts else 0
+
+    def trainer_is_behind(self) -> bool:
+        return self._limiter.is_behind and self.can_draw()
 
     def acted(self, steps: float, rows: int) -> None:
         if self.can_draw():

@@ -22,5 +22,10 @@ class RateLimiter:
         return self.debt >= self._batch_samples
 
     @property
+    def is_behind(self) -> bool:
+        """The trainer owes the batch that it is on, and another."""
+        return self.debt >= 2 * self._batch_samples
+
+    @property
     def holds_actions(self) -> bool:
         return self.debt > _SLACK_BATCHES * self._batch_samples
