@@ -17,6 +17,7 @@ from figures import spread, verdict
 from load_generator import LoadGenerator, Recording
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import make_group
+from seedbed_actor.process import give_way_on_waking
 
 ROWS = 64  # a message
 UNROLL = 32
@@ -110,6 +111,7 @@ def main() -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             launch = processes.learner("stub_agent:Stub", args.env, *SETTINGS, folder=folder)
             served.append(Served(*stack.enter_context(launch), recording, streams))
+        give_way_on_waking()  # as the actors do that the generator stands for
         report(uvloop.run(alternate(*served, emulator, args.turns)))
 
 

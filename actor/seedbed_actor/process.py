@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import uvloop
@@ -15,11 +16,19 @@ from seedbed_actor.client import Actor
 _BEAT_SECONDS = 1.0
 
 
+def give_way_on_waking() -> None:
+    """To preempt the learner's thread that holds the GIL would be to stall all of its threads."""
+    with suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def _act(cleanup: ExitStack, quiet: bool, **arguments: Any) -> None:
     log = logging.getLogger("seedbed_actor")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     log.propagate = False
+    give_way_on_waking()
     actor = Actor(**arguments)
     cleanup.callback(actor.close)
     uvloop.run(_until_terminated(actor))
