@@ -1,6 +1,7 @@
 """A gRPC server with health and reflection, on an event loop in a thread of its own."""
 
 import asyncio
+import atexit
 import functools
 import socket
 import threading
@@ -17,13 +18,22 @@ from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
 
 _Result = TypeVar("_Result")
+_EXIT_SECONDS = 2.0  # a forced stop does not wait for a stuck update
 
 
 @functools.cache
 def _event_loop() -> asyncio.AbstractEventLoop:
     """It is never closed: gRPC still delivers events to a loop after its server has gone."""
     loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="serving", daemon=True).start()
+    thread = threading.Thread(target=loop.run_forever, name="serving", daemon=True)
+    thread.start()
+
+    # A timer or an event that reached the loop after Python had gone would be a segfault.
+    @atexit.register
+    def stop() -> None:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(_EXIT_SECONDS)
+
     return loop
 
 
