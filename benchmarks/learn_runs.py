@@ -75,7 +75,7 @@ def judge(task: Task, seed: int, folder: Path, cpu_seconds: float) -> Result:
 def _evaluate(task: Task, folder: Path, kwargs: dict[str, Any], greedy: bool) -> tuple[float, int]:
     """The score, and the steps of the weights."""
     flags = [f"--episodes={task.episodes}", f"--checkpoint={task.checkpoint}", "--json"]
-    flags += [f"--env-kwargs={json.dumps(kwargs)}", f"--greedy={greedy}"]
+    flags += [f"--env.kwargs={json.dumps(kwargs)}", f"--greedy={greedy}"]
     if ":" in task.env:
         flags.append(f"--allow-module={task.env.partition(':')[0]}")
     evaluation = json.loads(_seedbed("eval", str(folder), *flags))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seedbed import launch, team
-from seedbed.evaluation import EvalFlags, evaluate
+from seedbed.evaluation import EvalEnvFlags, EvalFlags, evaluate
 from seedbed.settings.flags import build_only, parse_flags, table_help
 from seedbed.settings.launch_config import LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged
@@ -19,12 +19,8 @@ def run(command: str, words: list[str], usage: str) -> None:
     wants_help = "--help" in words or "-h" in words
     names, flags = parse_flags([word for word in words if word not in ("--help", "-h")])
     if wants_help:
-        is_eval = command == "eval"
-        print(
-            usage,
-            table_help("", EvalFlags, {}) if is_eval else _training_help(command, names, flags),
-            sep="\n\n",
-        )
+        shown = _eval_help() if command == "eval" else _training_help(command, names, flags)
+        print(usage, shown, sep="\n\n")
     elif command != "eval" and team.is_follower():
         dismiss_spares()
         team.follow_under_torchrun(names, flags)
@@ -38,7 +34,12 @@ def run(command: str, words: list[str], usage: str) -> None:
     elif command == "resume":
         launch.resume(names[0], flags)
     else:
-        print(evaluate(Path(names[0]), build_only(EvalFlags, flags)))
+        env = build_only(EvalEnvFlags, flags.pop("env", {}), "env")
+        print(evaluate(Path(names[0]), build_only(EvalFlags, flags), env))
+
+
+def _eval_help() -> str:
+    return "\n".join([table_help("", EvalFlags, {}), table_help("env", EvalEnvFlags, {})])
 
 
 def _training_help(command: str, names: list[str], flags: Layer) -> str:

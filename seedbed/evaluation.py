@@ -29,14 +29,18 @@ class EvalFlags:
     episodes: int | None = setting(
         None, f"Episodes to play: {_EPISODES}, or one for each program in a folder.", at_least=1
     )
-    env_kwargs: dict[str, Any] = setting(
-        {}, "Arguments to change from those of training, as for other levels or programs."
-    )
     seed: int = setting(0, "Seeds the environments.", at_least=0)
     greedy: bool = setting(True, "Take the best action. --no-greedy acts as in training.")
     checkpoint: Kind = setting("latest", "Which weights to play.")
     json: bool = setting(False, "Print one JSON object.")
     allow_module: tuple[str, ...] = setting((), "Modules that the run may import.")
+
+
+@dataclass(frozen=True)
+class EvalEnvFlags:
+    kwargs: dict[str, Any] = setting(
+        {}, "Arguments to change from those of training, as for other levels or programs."
+    )
 
 
 def play(
@@ -77,9 +81,9 @@ def as_received(spec: EnvSpec, rows: Rows) -> Rows:
     )
 
 
-def evaluate(path: Path, flags: EvalFlags) -> str:
+def evaluate(path: Path, flags: EvalFlags, env: EvalEnvFlags) -> str:
     saved = Saved(path, flags.checkpoint, flags.allow_module)
-    config = saved.env_config(**flags.env_kwargs)
+    config = saved.env_config(**env.kwargs)
     torch.manual_seed(flags.seed)
     describe = _describe_episodes
     if is_llvm(config.id):

@@ -15,7 +15,7 @@ from seedbed_protos.settings import SettingError, nearest
 
 _Flags = TypeVar("_Flags")
 # A name may follow these.
-_SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic", "on_ray")
+_SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic", "on_ray", "greedy")
 _REPEATABLE = ("allow_module",)
 
 
@@ -61,16 +61,16 @@ def _take_value(words: list[str], is_switch: bool) -> Any:
     return value
 
 
-def build_only(config: type[_Flags], flags: Layer) -> _Flags:
-    """For a command whose flags are all in one dataclass."""
-    valid = [flag(name) for name in field_types(config)]
+def build_only(config: type[_Flags], flags: Layer, table: str = "") -> _Flags:
+    """For a command whose flags, or those of one table, are all in one dataclass."""
+    valid = [flag(table, name) for name in field_types(config)]
     for key, value in flags.items():
-        name = flag(key, next(iter(value))) if isinstance(value, dict) else flag(key)
+        name = flag(key, next(iter(value))) if isinstance(value, dict) else flag(table, key)
         if name not in valid:
             raise SettingError(
                 f"There is no flag {name} here. Did you mean {nearest(name, valid)}?"
             )
-    return build(config, flags)
+    return build(config, flags, table)
 
 
 def table_help(table: str, config: type, values: dict[str, Any]) -> str:

@@ -24,7 +24,7 @@ CRASH = "trigger-crash-function"
 def evaluate(capsys):
     def evaluate_run(run, *words, status=0, **kwargs):
         capsys.readouterr()
-        assert main(["eval", str(run.path), *words, "--env-kwargs", json.dumps(kwargs)]) == status
+        assert main(["eval", str(run.path), *words, "--env.kwargs", json.dumps(kwargs)]) == status
         output = capsys.readouterr()
         return output.err if status else json.loads(output.out) if "--json" in words else output.out
 
