@@ -1,8 +1,6 @@
-import socket
-
 import pytest
 
-from launching import Command
+from launching import Command, free_port
 
 
 @pytest.fixture
@@ -21,8 +19,7 @@ def start(tmp_path):
 
 @pytest.fixture
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 @pytest.fixture

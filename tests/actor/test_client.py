@@ -6,7 +6,8 @@ import threading
 import grpc
 import pytest
 
-from scripted_learner import ScriptedLearner, training, wait_until
+from launching import wait_for
+from scripted_learner import ScriptedLearner, training
 from seedbed_actor.supervisor import ActorError, ActorPool
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.settings import SettingError
@@ -17,7 +18,7 @@ def run(script, envs=(0,), allowed=("actor_envs",), restart=True, **server):
         ScriptedLearner(script, **server) as learner,
         ActorPool(learner.address, envs, allowed, restart=restart) as pool,
     ):
-        wait_until(lambda: not pool.check())
+        wait_for(lambda: not pool.check())
     return learner.peers
 
 
@@ -123,12 +124,12 @@ def test_an_actor_waits_for_its_learner_and_outlives_a_restart(capfd):
         return text in "".join(said)
 
     with ActorPool(f"127.0.0.1:{port}", [0], []) as pool:
-        wait_until(lambda: heard(f"Waiting for the learner at 127.0.0.1:{port}: "))
+        wait_for(lambda: heard(f"Waiting for the learner at 127.0.0.1:{port}: "))
         with ScriptedLearner(training("CartPole-v1", steps=10**9), port):
-            wait_until(lambda: heard("Joined"))
+            wait_for(lambda: heard("Joined"))
         assert "".join(said).count("Waiting") == 1
         with ScriptedLearner(training("CartPole-v1"), port) as second:
-            wait_until(lambda: not pool.check())
+            wait_for(lambda: not pool.check())
     assert [len(peer.rows) for peer in second.peers if peer.training] == [4, 4]
 
 

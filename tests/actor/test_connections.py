@@ -9,7 +9,8 @@ import grpc
 import numpy as np
 import pytest
 
-from scripted_learner import ScriptedLearner, training, wait_until
+from launching import wait_for
+from scripted_learner import ScriptedLearner, training
 from seedbed_actor.cli import main
 from seedbed_actor.client import Actor
 from seedbed_actor.dialling import redirected
@@ -81,9 +82,9 @@ def test_a_plain_actor_is_told_of_tls_even_if_the_learner_comes_late(tmp_path, c
     with ScriptedLearner(training("CartPole-v1")) as gone:
         pass
     with ActorPool(gone.address, [0]) as pool:
-        assert "SEEDBED_TLS_CA" not in wait_until(lambda: capfd.readouterr().err)
+        assert "SEEDBED_TLS_CA" not in wait_for(lambda: capfd.readouterr().err)
         with ScriptedLearner(training("CartPole-v1"), gone.port, credentials=credentials):
-            wait_until(lambda: "set SEEDBED_TLS_CA" in capfd.readouterr().err)
+            wait_for(lambda: "set SEEDBED_TLS_CA" in capfd.readouterr().err)
         assert pool.check()
 
 
@@ -134,7 +135,7 @@ def test_evaluation_is_offered_again_to_a_restarted_learner():
     with ThreadPoolExecutor(1) as thread:
         with ScriptedLearner(training("CartPole-v1", steps=10**9)) as first:
             acting = thread.submit(act, first)
-            wait_until(lambda: sum(len(peer.rows) > 200 for peer in first.peers) == 2)
+            wait_for(lambda: sum(len(peer.rows) > 200 for peer in first.peers) == 2)
         with ScriptedLearner(resumed, first.port) as second:
             acting.result()
     assert [sum(not peer.training for peer in one.peers) for one in (first, second)] == [1, 1]
@@ -145,7 +146,7 @@ def test_a_pool_numbers_its_actors_when_asked():
         ScriptedLearner(training("CartPole-v1")) as learner,
         ActorPool(learner.address, [5, 7], numbered=True) as pool,
     ):
-        wait_until(lambda: not pool.check())
+        wait_for(lambda: not pool.check())
     assert {(peer.hello.envs, peer.hello.number) for peer in learner.peers} == {(5, 1), (7, 2)}
 
 

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from flaky_envs import order
-from scripted_learner import ScriptedLearner, training, wait_until
+from launching import wait_for
+from scripted_learner import ScriptedLearner, training
 from seedbed_actor import watchdog
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.probe import Probe
@@ -53,7 +54,7 @@ def final_error(env, **options):
         pool_at(learner, **options) as pool,
         pytest.raises(ActorError) as caught,
     ):
-        wait_until(lambda: not pool.check(), 60)
+        wait_for(lambda: not pool.check(), 60)
     return str(caught.value), faults(learner)
 
 
@@ -126,7 +127,7 @@ def test_neither_a_large_group_nor_being_held_is_a_hang():
         yield from peer.end()
 
     with ScriptedLearner(script) as learner, pool_at(learner, restart=False) as pool:
-        wait_until(lambda: not pool.check())
+        wait_for(lambda: not pool.check())
     assert max(len(peer.rows) for peer in learner.peers) == 2
 
 
@@ -135,12 +136,12 @@ def test_a_burst_of_kills_and_a_freeze_are_survived_and_told(monkeypatch):
     numbers = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP]
     with forever(flaky(seconds=0.02)) as learner, pool_at(learner) as pool:
         for number in numbers:
-            wait_until(lambda: plays(learner, pool))
+            wait_for(lambda: plays(learner, pool))
             victim = psutil.Process(pool.pids[0])
             victim.send_signal(number)
-            wait_until(lambda victim=victim: pool.check() and pool.pids != [victim.pid])
+            wait_for(lambda victim=victim: pool.check() and pool.pids != [victim.pid])
             assert not victim.is_running()
-        wait_until(lambda: plays(learner, pool))
+        wait_for(lambda: plays(learner, pool))
     for told, sign in zip(
         faults(learner), ["SIGKILL", "stopped", "SIGKILL", "frozen"], strict=True
     ):
@@ -152,10 +153,10 @@ def test_rare_faults_do_not_add_up_and_leak_nothing(tmp_path, caplog):
     me, files = psutil.Process(), []
     with forever(flaky(orders=str(tmp_path / "order"))) as learner, pool_at(learner) as pool:
         for count in range(1, 5):
-            wait_until(lambda: plays(learner, pool, messages=210))
+            wait_for(lambda: plays(learner, pool, messages=210))
             files.append(sum("memfd" in name or "pipe" in name for name in open_files(me)))
             order(tmp_path / "order", "raise", "step")
-            wait_until(lambda count=count: pool.check() and len(faults(learner)) == count)
+            wait_for(lambda count=count: pool.check() and len(faults(learner)) == count)
     assert len(set(files)) == 1
     assert [line.endswith("in 0.1 s)") for line in logged(caplog)] == [True] * 4
     assert "actor-pool" not in {thread.name for thread in threading.enumerate()}
@@ -181,10 +182,10 @@ def test_a_replacement_does_not_wait_for_a_run_that_is_over():
         ScriptedLearner(script) as learner,
         ActorPool(learner.address, [0, 0], numbered=True) as pool,
     ):
-        wait_until(lambda: sum(len(peer.rows) > 1 for peer in learner.peers) == 4)
+        wait_for(lambda: sum(len(peer.rows) > 1 for peer in learner.peers) == 4)
         os.kill(pool.pids[1], signal.SIGKILL)
         may_end.set()
-        assert wait_until(lambda: not pool.check())
+        assert wait_for(lambda: not pool.check())
 
 
 def test_a_wrong_setting_is_not_retried():
@@ -193,5 +194,5 @@ def test_a_wrong_setting_is_not_retried():
         pool_at(learner) as pool,
         pytest.raises(SettingError, match="no argument 'colour'"),
     ):
-        wait_until(lambda: not pool.check())
+        wait_for(lambda: not pool.check())
     assert len({peer.hello.actor_id for peer in learner.peers}) == 1

@@ -9,7 +9,8 @@ import sys
 import psutil
 import pytest
 
-from scripted_learner import ScriptedLearner, wait_until
+from launching import wait_for
+from scripted_learner import ScriptedLearner
 from seedbed_actor.cli import main
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import make_group
@@ -44,7 +45,7 @@ def hanging(note):
 
 def stuck_pids(note):
     """The actor that hangs with the GIL held, and the process that its environment started."""
-    wait_until(lambda: note.read_text().endswith("\n"))
+    wait_for(lambda: note.read_text().endswith("\n"))
     return list(map(int, note.read_text().split()))
 
 
@@ -70,7 +71,7 @@ def test_nothing_outlives_a_killed_parent_even_if_stuck(tmp_path):
         pids = stuck_pids(tmp_path / "pids")
         assert not any(map(is_gone, pids))
         parent.kill()
-        wait_until(lambda: all(map(is_gone, pids)), 10)
+        wait_for(lambda: all(map(is_gone, pids)), 10)
 
 
 def test_closing_a_pool_ends_stuck_actors_and_what_they_started(tmp_path, capfd):
@@ -80,14 +81,14 @@ def test_closing_a_pool_ends_stuck_actors_and_what_they_started(tmp_path, capfd)
             assert pool.check()
             assert os.getsid(actor) == actor
         assert not psutil.pid_exists(actor)
-        wait_until(lambda: is_gone(helper), 10)
+        wait_for(lambda: is_gone(helper), 10)
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_command_cleanly(number):
     with playing("CartPole-v1") as learner, command(learner, "--actors=2", "--envs=5") as parent:
-        wait_until(lambda: sum(len(peer.rows) > 1 for peer in learner.peers) == 4)
+        wait_for(lambda: sum(len(peer.rows) > 1 for peer in learner.peers) == 4)
         assert {peer.hello.envs for peer in learner.peers} == {3, 2}
         family = [psutil.Process(parent.pid), *psutil.Process(parent.pid).children()]
         assert not any("torch" in area.path for one in family for area in one.memory_maps())

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from launching import is_gone, wait_for
+from launching import free_port, is_gone, wait_for
 
 RAY = str(Path(sys.executable).with_name("ray"))
 # `ray start` adds no node on loopback. This is how ray.cluster_utils does it, in its own process.
@@ -31,19 +30,6 @@ node = Node(options, head=False, spawn_reaper=False)
 print("Ray runtime started", flush=True)
 signal.pause()
 """
-
-
-_PORTS_GIVEN = set()
-
-
-def free_port():
-    """Never the same twice: the kernel may offer one again before Ray has bound it."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            port = server.getsockname()[1]
-        if port not in _PORTS_GIVEN:
-            _PORTS_GIVEN.add(port)
-            return port
 
 
 class Node:

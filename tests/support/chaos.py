@@ -2,7 +2,6 @@
 
 import random
 import signal
-import socket
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from cable import Cable
-from launching import is_gone, latest, progress, summary, wait_for
+from launching import free_port, is_gone, latest, progress, summary, wait_for
 from seedbed_learner.storage.checkpoints import Checkpoint, Checkpoints
 
 CHECKPOINT_SECONDS = 3
@@ -25,14 +24,6 @@ FAULTS = (
 )  # fmt: skip
 
 
-def unused_addresses(number):
-    servers = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
-    addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
-    for server in servers:
-        server.close()
-    return addresses
-
-
 class Cluster:
     """A DQN learner on CartPole with two actors and two remote shards, each behind a cable."""
 
@@ -42,7 +33,7 @@ class Cluster:
         self.done = Counter()
         self.longest_recovery = 0.0
         self._seen = set()
-        self._address, *self._shard_addresses = unused_addresses(3)
+        self._address, *self._shard_addresses = (f"127.0.0.1:{free_port()}" for _ in range(3))
         self._cables = {
             "actor": [Cable(self._address) for _ in range(2)],
             "shard": [Cable(address) for address in self._shard_addresses],

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import psutil
 
 SUPPORT = Path(__file__).parent
+_PORTS_GIVEN = set()
 
 
 def wait_for(condition, seconds=90):
@@ -19,6 +21,16 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition was never met"
         time.sleep(0.02)
     return result
+
+
+def free_port():
+    """Never the same twice: the kernel may offer one again before its user has bound it."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        if port not in _PORTS_GIVEN:
+            _PORTS_GIVEN.add(port)
+            return port
 
 
 def progress(run):

@@ -2,7 +2,6 @@
 
 import json
 import queue
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,14 +11,6 @@ from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import METHOD, PROTOCOL_VERSION, SERVER_OPTIONS, SERVICE
 from seedbed_protos.rows import RowDecoder, encode_actions
 from seedbed_protos.spec import EnvSpec
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition was never met"
-        time.sleep(0.01)
-    return value
 
 
 class Peer:
