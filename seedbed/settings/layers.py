@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from seedbed.settings.values import GroupedOrDecimal, flag
+from seedbed.settings.values import GroupedOrDecimal, convert, flag
 from seedbed_protos.settings import SettingError, nearest
 
 Layer = dict[str, Any]
@@ -41,8 +41,17 @@ def merged(*layers: Layer) -> Layer:
         if any(limit in layer for limit in LIMITS):
             result = {key: value for key, value in result.items() if key not in LIMITS}
         for key, value in layer.items():
-            result[key] = result.get(key, {}) | value if key in TABLES else value
+            result[key] = _merged_table(key, result.get(key, {}), value) if key in TABLES else value
     return result
+
+
+def _merged_table(name: str, below: Layer, above: Layer) -> Layer:
+    table = below | above
+    if name == "env" and "kwargs" in below and "kwargs" in above:
+        # A flag's are still JSON text.
+        old, new = (convert(each["kwargs"], dict, "--env.kwargs") for each in (below, above))
+        table["kwargs"] = old | new
+    return table
 
 
 def read_toml(path: Path) -> Layer:

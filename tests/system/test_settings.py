@@ -117,3 +117,11 @@ def test_help_shows_the_agents_settings_with_the_presets_values(capsys):
     assert "The online network picks the action" in shown
     assert main(["train", "vtrace", "--help"]) == 0
     assert "--replay" not in capsys.readouterr().out
+
+
+def test_environment_arguments_merge_one_by_one():
+    file = {"env": {"kwargs": {"size": 4, "walls": {"north": 1}}}}
+    flags = parse_flags(["--env.kwargs", '{"walls": {"south": 2}, "doors": 3}'])[1]
+    assert resolve(file, flags).env["kwargs"] == {"size": 4, "walls": {"south": 2}, "doors": 3}
+    with pytest.raises(SettingError, match="kwargs takes a JSON object"):
+        resolve(file, {"env": {"kwargs": "size=5"}})
