@@ -53,6 +53,13 @@ def test_rounding_never_selects_an_empty_leaf(size):
         assert (tree.get(tree.find(positions)) > 0).all()
 
 
+@pytest.mark.parametrize("size", [5, 200_000, 3_000_000])
+def test_a_position_rounded_up_to_the_total_finds_the_last_leaf(size):
+    tree = SumTree(size)
+    tree.set(np.array([0, size - 1]), 1.0)
+    assert tree.find(np.array([tree.total])).tolist() == [size - 1]
+
+
 def test_frequencies_and_weights_follow_priorities_over_uneven_shards():
     replay = make_replay([8, 40, 100])
     replay.insert(unrolls(0, 30))

@@ -17,11 +17,11 @@ class SumTree:
     """Parents are always recomputed from their children, in float64, so sums cannot drift."""
 
     def __init__(self, leaves: int) -> None:
-        self._levels: list[np.ndarray] = []  # [nodes, _WIDTH], from the leaves up
-        nodes = leaves
-        while not self._levels or nodes > _MAX_TOP:
-            nodes = -(-nodes // _WIDTH)
-            self._levels.append(np.zeros((nodes, _WIDTH)))
+        depth, nodes = 0, leaves
+        while not depth or nodes > _MAX_TOP:
+            depth, nodes = depth + 1, -(-nodes // _WIDTH)
+        # [nodes, _WIDTH], from the leaves up. Every child exists, since rounding may lead to any.
+        self._levels = [np.zeros((nodes * _WIDTH**k, _WIDTH)) for k in reversed(range(depth))]
         self._top = np.zeros(nodes)
         self._top_in_use = 1
         self._top_edges = np.zeros(nodes + 1)
