@@ -66,3 +66,16 @@ def test_a_silent_group_holds_no_one_once_the_trainer_has_caught_up():
         assert bench.groups[0].answer.done()
 
     asyncio.run(play())
+
+
+def test_serving_never_waits_for_a_trainer_that_sleeps():
+    async def play():
+        bench = Bench()
+        await bench.fall_behind()
+        bench.tape.feed.work.clear()  # as after a look at a replay that a lost shard had emptied
+        bench.dispatcher.wake()
+        await bench.settle()
+        assert not bench.groups[0].answer.done()
+        assert bench.tape.feed.work.is_set()
+
+    asyncio.run(play())

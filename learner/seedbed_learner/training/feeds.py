@@ -106,7 +106,10 @@ class ReplayFeed(Feed):
         return UNLIMITED if self.replay.accepts else 0
 
     def trainer_is_behind(self) -> bool:
-        return self._limiter.is_behind and self.can_draw()
+        is_behind = self._limiter.is_behind and self.can_draw()
+        if is_behind and not self.work.is_set():
+            self.work.set()  # as in `room`: it may have slept since the replay was not ready
+        return is_behind
 
     def acted(self, steps: float, rows: int) -> None:
         if self.can_draw():
