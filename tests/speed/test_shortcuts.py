@@ -1,11 +1,15 @@
 import psutil
 import pytest
+import safetensors.torch
 import torch
 
+from agent_bench import VECTOR, build, random_transitions
 from seedbed_actor import spawning
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.probe import Probe
+from seedbed_learner.networks import encoder
 from seedbed_learner.networks.fields import FieldReader
+from seedbed_learner.storage import trees
 from seedbed_protos.spec import Field
 
 
@@ -31,3 +35,21 @@ def test_a_spare_process_does_the_work_and_an_unused_one_is_ended():
             assert probe.result().actions.size == 2
     assert len(early) == 2
     assert not any(process.is_running() for process in early)
+
+
+def test_a_first_layer_stored_by_columns_trains_and_resumes_like_one_stored_by_rows(monkeypatch):
+    torch.manual_seed(0)
+    fast = build("dqn", hidden=(16, 8))
+    monkeypatch.setattr(encoder, "_NARROW", 0)
+    plain = build("dqn", hidden=(16, 8))
+    assert not next(fast.network.parameters()).is_contiguous()
+    assert next(plain.network.parameters()).is_contiguous()
+    for saved, resumed in ((fast, plain), (plain, fast)):
+        saved.update(random_transitions(VECTOR), 0)
+        tree, tensors = trees.split(saved.state_dict())
+        stored = safetensors.torch.load(safetensors.torch.save(tensors))
+        resumed.load_state_dict(trees.merge(tree, stored))
+        for batch in [random_transitions(VECTOR) for _ in range(3)]:
+            fast.update(batch, 0)
+            plain.update(batch, 0)
+        torch.testing.assert_close(fast.network.state_dict(), plain.network.state_dict())
