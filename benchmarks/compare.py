@@ -34,7 +34,7 @@ def compare(workload: str, args: argparse.Namespace) -> None:
     own = [turn.figure for turn in ours]
     print(f"{workload}: {'seconds from launch' if is_solving else 'steps/s'}, median (range)")
     for title, figures in [*((PEERS[name].title, peers[name]) for name in peers), ("Seedbed", own)]:
-        spread = f"{min(figures):,.1f} to {max(figures):,.1f}; {len(figures)} turns"
+        spread = f"{min(figures):,.1f} to {max(figures):,.1f}; turns: {len(figures)}"
         print(f"  {title:<20}{median(figures):>12,.1f}  ({spread})")
     ratio = (median(own) / median(peers[fastest_peer()])) ** (-1 if is_solving else 1)
     print(f"  {ratio:.2f} times as fast as the fastest peer; the target is {TARGETS[workload]}")

@@ -55,9 +55,11 @@ def _steady(learner: psutil.Process, folder: Path, seconds: float, warmup: float
     first, before = measured_after(warmup - processes.measure(learner, folder)["seconds"])
     last, after = measured_after(seconds)
     steps = last["steps"] - first["steps"]
+    samples = last["samples"] - first["samples"]
     return Turn(
-        steps / (last["seconds"] - first["seconds"]),
-        (last["samples"] - first["samples"]) / steps,
+        # Steps that only lengthened the queue have not had their work done.
+        min(steps, samples) / (last["seconds"] - first["seconds"]),
+        samples / steps,
         {part: (after[part] - before[part]) / steps * 1e6 for part in after},
     )
 
