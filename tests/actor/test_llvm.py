@@ -55,6 +55,8 @@ def test_the_observation_and_the_reward_by_hand(folder):
     assert observation["history"] == pytest.approx([1, 1, 0, 0.2, 0])
     assert not env.step(0)[2]
     assert env.step(2)[2], "no pass is left to try"
+    with pytest.raises(ValueError, match="not 'programme'"):
+        env.reset(options={"programme": "spill.ll"})
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ class LlvmSize(gymnasium.Env):
     ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Draws a program, unless options["program"] names one."""
         super().reset(seed=seed)
+        if unknown := set(options or ()) - {"program"}:
+            raise ValueError(f'The only option of reset is "program", not {unknown.pop()!r}.')
         self.program = self._named(options["program"]) if options else self._draw()
         self.module, self.applied = self.program.load(), []
         self._counts = self.module.counts()

@@ -19,7 +19,7 @@ def rehearsal(module: Module, seconds: float) -> Iterator[Callable[[str], bool]]
         try:
             faulthandler.disable()  # The caller reports the crash.
             ours.close()
-            _follow(module, theirs)
+            _follow(module, theirs, seconds)
         finally:
             os._exit(0)
     theirs.close()
@@ -38,7 +38,12 @@ def rehearsal(module: Module, seconds: float) -> Iterator[Callable[[str], bool]]
         os.waitpid(child, 0)
 
 
-def _follow(module: Module, connection: Connection) -> None:
+def _follow(module: Module, connection: Connection, seconds: float) -> None:
+    # The alarm ends a pass that hangs even if the parent has been killed meanwhile.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     while True:
-        module.run(connection.recv_bytes().decode())
+        name = connection.recv_bytes().decode()
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        module.run(name)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         connection.send_bytes(b"done")
