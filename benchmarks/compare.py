@@ -4,6 +4,7 @@ import argparse
 import sys
 from statistics import median
 
+from figures import spread
 from peers import PEERS, run_peer
 from workloads import Turn, run_seedbed
 
@@ -34,8 +35,7 @@ def compare(workload: str, args: argparse.Namespace) -> None:
     own = [turn.figure for turn in ours]
     print(f"{workload}: {'seconds from launch' if is_solving else 'steps/s'}, median (range)")
     for title, figures in [*((PEERS[name].title, peers[name]) for name in peers), ("Seedbed", own)]:
-        spread = f"{min(figures):,.1f} to {max(figures):,.1f}; turns: {len(figures)}"
-        print(f"  {title:<20}{median(figures):>12,.1f}  ({spread})")
+        print(f"  {title:<20}{spread(figures, ',.1f')}; turns: {len(figures)}")
     ratio = (median(own) / median(peers[fastest_peer()])) ** (-1 if is_solving else 1)
     print(f"  {ratio:.2f} times as fast as the fastest peer; the target is {TARGETS[workload]}")
     print(f"  samples per step: {median(turn.samples_per_step for turn in ours):.2f}")

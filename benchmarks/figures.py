@@ -1,4 +1,4 @@
-"""How the benchmarks of single parts print their figures."""
+"""How the benchmarks print their figures."""
 
 import statistics
 from collections.abc import Sequence

@@ -25,11 +25,11 @@ class Turn:
     microseconds: dict[str, float] = field(default_factory=dict)  # of CPU, for one step, by part
 
 
-def run_seedbed(workload: str, seconds: float, warmup: float, seed: int, *flags: str) -> Turn:
+def run_seedbed(workload: str, seconds: float, warmup: float, seed: int) -> Turn:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         words = ["train", f"--config={HERE / workload}.toml", f"--seed={seed}", "--device=cpu"]
-        words += [f"--out={folder / 'run'}", *flags]
+        words += [f"--out={folder / 'run'}"]
         if workload == "w3":
             return _solve(words, folder, seconds)
         with processes.running(*words, "--seconds=1e6", log=folder / "learner.log") as learner:
