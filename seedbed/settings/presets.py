@@ -48,6 +48,11 @@ def choose_preset(agent: str, env_id: str, spec: EnvSpec | None) -> str:
 def load_preset(agent: str, name: str) -> Layer:
     presets = presets_of(agent)
     if name not in presets:
+        owners = [
+            path.stem for path in sorted(_FOLDER.glob("*.toml")) if name in presets_of(path.stem)
+        ]
+        if owners:
+            raise SettingError(f"The preset {name!r} is for {', '.join(owners)}, not for {agent}.")
         raise SettingError(
             f"{agent} has no preset {name!r}. Did you mean {nearest(name, presets)}? "
             f"Its presets are {', '.join(presets)}."

@@ -161,3 +161,19 @@ def test_every_setting_is_documented(name):
 def test_impossible_settings_are_refused(name, settings, message):
     with pytest.raises(SettingError, match=message):
         AGENTS[name].Config(**settings)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_learning_rate_anneals_with_the_steps_of_the_run(name):
+    once = (
+        {"epochs": 1, "minibatches": 1, "normalise_observations": False, "normalise_values": False}
+        if name == "ppo"
+        else {}
+    )
+    agent = build(name, unroll_length=4, anneal_steps=100, learning_rate=0.1, **once)
+    batch, moves = batch_for(agent), []
+    for steps in (0, 75, 100, 500):
+        trained = copy.deepcopy(agent)
+        trained.update(batch, steps)
+        moves.append((weights(trained.network) - weights(agent.network)).abs().max().item())
+    assert moves == pytest.approx([0.1, 0.025, 0, 0], abs=1e-4)

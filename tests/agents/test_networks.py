@@ -26,10 +26,15 @@ from seedbed_learner.batches import Inputs
 from seedbed_learner.networks.fields import FieldReader
 from seedbed_learner.networks.memory import Memory
 from seedbed_learner.networks.noisy import Noise, NoisyLinear
-from seedbed_learner.networks.normalisers import ObservationNormaliser, RunningMoments
+from seedbed_learner.networks.normalisers import (
+    ObservationNormaliser,
+    PixelNormaliser,
+    RunningMoments,
+)
 from seedbed_learner.networks.policies import build_policy_head
 from seedbed_learner.networks.q_head import HeadOptions, QHead
 from seedbed_learner.networks.spectral import SpectralConv2d
+from seedbed_learner.networks.tiny import ChangeConv2d
 from seedbed_learner.networks.torsos import TorsoOptions, build_torso
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import ActionSpec, EnvSpec, Field
@@ -78,6 +83,7 @@ def test_policy_and_value_share_a_tower_only_on_images():
         ("auto", (1, 35, 60), "small", 32 * 7 * 13),
         ("auto", (1, 36, 36), "nature", 64),
         ("auto", (4, 84, 84), "nature", 3136),
+        ("tiny", (4, 42, 42), "tiny", 32 * 4 * 4),
         ("data-efficient", (4, 84, 84), "data-efficient", 576),
         ("impala", (4, 84, 84), "impala", 32 * 11 * 11),
         ("impala", (3, 7, 7), "impala", 32),
@@ -89,6 +95,32 @@ def test_torso_fits_the_image(name, shape, chosen, width):
     assert torso.description.startswith(chosen)
     assert torso.width == width
     assert torso({"x": torch.rand(2, *shape)}).shape == (2, width)
+
+
+def test_pixels_are_standardised_by_the_passes_that_train_alone():
+    torch.manual_seed(0)
+    normaliser, background = PixelNormaliser((2, 3, 5)), torch.rand(2, 3, 5)
+    images = background.repeat(4_096, 1, 1, 1)
+    images[:, 1, 2, 3] += 0.2 * torch.randn(4_096)
+    with torch.no_grad():
+        normaliser(images)
+    normaliser.eval()(images)
+    assert normaliser.moments.count == 0
+
+    before = images.clone()
+    standard = normaliser.train()(images)
+    assert images.equal(before)
+    assert standard[:, 1, 2, 3].std().item() == pytest.approx(0.2 / 0.22, rel=0.2)
+    standard[:, 1, 2, 3] = 0
+    assert standard.abs().max() < 1e-3
+    assert normaliser.eval()(images + 1)[0, 0, 0, 0] == 10
+
+
+def test_what_all_frames_share_counts_a_fifth():
+    layer, still, change = ChangeConv2d(4, 3, 2), torch.rand(5, 1, 6, 6), torch.rand(5, 4, 6, 6)
+    change -= change.mean(1, keepdim=True)
+    expected = torch.conv2d(still / 5 + change, layer.weight, layer.bias)
+    assert_close(layer(still + change), expected)
 
 
 def test_every_field_reaches_the_features():

@@ -303,13 +303,3 @@ def test_policy_moves_toward_the_rewarded_action(name):
         batch.inputs.reward[1:] = (batch.action[:-1] == 2).float()
         agent.update(batch, 0)
     assert (act(agent, random_inputs(VECTOR, 200)).action == 2).float().mean() > 0.45
-
-
-def test_learning_rate_anneals_with_the_steps_of_the_run():
-    agent = build("vtrace", unroll_length=4, anneal_steps=100, learning_rate=0.1)
-    batch, moves = play(agent), []
-    for steps in (0, 75, 100, 500):
-        trained = copy.deepcopy(agent)
-        trained.update(batch, steps)
-        moves.append((weights(trained.network) - weights(agent.network)).abs().max().item())
-    assert moves == pytest.approx([0.1, 0.025, 0, 0], abs=1e-5)

@@ -24,7 +24,12 @@ ENV_OF_PRESET = {
     "football-academy": {"id": "envpool/gfootball/academy_empty_goal_close-v1"},
     "football": {"id": "envpool/gfootball/11_vs_11_hard_stochastic-v1"},
 }
-BY_NAME_ONLY = [("rainbow", "data-efficient"), ("btr", "few-envs"), ("vtrace", "dmlab")]
+BY_NAME_ONLY = [
+    ("dqn", "atari-cpu"),
+    ("rainbow", "data-efficient"),
+    ("btr", "few-envs"),
+    ("vtrace", "dmlab"),
+]
 CHOSEN = [
     (agent, name) for agent in BUILT_IN for name in presets_of(agent) if name in ENV_OF_PRESET
 ]
@@ -45,11 +50,11 @@ def test_an_environment_gets_its_preset(agent, name):
 
 
 @pytest.mark.parametrize(
-    ("agent", "name"), [(agent, name) for agent in ("ppo", "vtrace") for name in presets_of(agent)]
+    ("agent", "name"), [(agent, name) for agent in BUILT_IN for name in presets_of(agent)]
 )
 def test_the_learning_rate_lasts_for_the_whole_budget(agent, name):
     preset = load_preset(agent, name)
-    assert preset["agent"].get("anneal_steps", math.inf) >= preset["steps"]
+    assert preset.get("agent", {}).get("anneal_steps", math.inf) >= preset["steps"]
 
 
 @pytest.mark.parametrize(

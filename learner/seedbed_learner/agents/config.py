@@ -18,7 +18,7 @@ def inherited(config: type[AgentConfig], name: str, default: Any) -> Any:
 class BuiltInConfig(AgentConfig):
     torso: str = setting(
         "auto",
-        "What reads the observation: auto, mlp, small, nature, data-efficient, impala or "
+        "What reads the observation: auto, mlp, small, tiny, nature, data-efficient, impala or "
         "module:Class.",
     )
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the dense layers after the torso.")
@@ -29,6 +29,11 @@ class BuiltInConfig(AgentConfig):
     max_gradient_norm: float = setting(
         10.0, "Longer gradients are scaled down to this norm; 0 turns that off.", at_least=0
     )
+    anneal_steps: int | None = setting(
+        None,
+        "Steps over which the learning rate falls linearly to 0. Unset: it is constant.",
+        at_least=1,
+    )
 
     def __post_init__(self) -> None:
         check_torso_name(self.torso)
@@ -36,6 +41,10 @@ class BuiltInConfig(AgentConfig):
             raise SettingError(
                 f"--agent.hidden needs one or more widths of at least 1, not {list(self.hidden)}."
             )
+
+    def annealing(self, steps: int) -> float:
+        """The share of the learning rate that is left."""
+        return 1.0 if self.anneal_steps is None else max(1 - steps / self.anneal_steps, 0.0)
 
 
 @dataclass(frozen=True)

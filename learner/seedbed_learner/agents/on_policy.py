@@ -32,15 +32,6 @@ class OnPolicyConfig(BuiltInConfig):
     )
     value_cost: float = setting(0.5, "The weight of half the squared value error.", at_least=0)
     entropy_cost: float = setting(0.01, "The weight of the policy's entropy.", at_least=0)
-    anneal_steps: int | None = setting(
-        None,
-        "Steps over which the learning rate falls linearly to 0. Unset: it is constant.",
-        at_least=1,
-    )
-
-    def annealing(self, steps: int) -> float:
-        """The share of the learning rate that is left."""
-        return 1.0 if self.anneal_steps is None else max(1 - steps / self.anneal_steps, 0.0)
 
 
 class OnPolicyAgent(BuiltInAgent):

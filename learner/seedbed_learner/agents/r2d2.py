@@ -103,7 +103,8 @@ class R2D2(BuiltInAgent):
 
     def update(self, batch: Sequences, steps: int) -> Update:
         diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
-        loss, mean_q, priorities = self.runner.run(self._descend, batch, self.config.learning_rate)
+        learning_rate = self.config.learning_rate * self.config.annealing(steps)
+        loss, mean_q, priorities = self.runner.run(self._descend, batch, learning_rate)
         self.target.after_update()
         metrics: dict[str, Tensor | float] = {"loss": loss, "mean_q": mean_q}
         if diagnosis:

@@ -47,6 +47,8 @@ class FieldReader(nn.Module):
 
 def _channels_last(images: Tensor) -> Tensor:
     """[B, C, H, W] as it is, with the channels of a pixel side by side in memory."""
+    if torch.compiler.is_exporting():
+        return images  # ONNX has no memory layouts
     if images.is_cpu and images.dtype == torch.uint8 and images.shape[1] == 4:
         # Torch's strided copy moves a byte at a time. Summed into one little-endian word, the
         # usual stack of four frames is interleaved by vector instructions, three times as fast.

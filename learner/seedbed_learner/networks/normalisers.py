@@ -10,6 +10,8 @@ from seedbed_learner.networks.modes import is_static
 from seedbed_protos.spec import Field
 
 _OBSERVATION_LIMIT = 10.0  # in standard deviations
+_PIXEL_DEVIATION_FLOOR = 0.02  # five grey levels: a pixel that never changes has no deviation
+_IMAGES_PER_OBSERVED = 32  # the moments of a whole batch would cost a third of a small update
 
 
 def counted_moments(values: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +64,25 @@ class RunningMoments(nn.Module):
 
     def restore(self, normalised: Tensor) -> Tensor:
         return torch.addcmul(self.mean, normalised, self.deviation)
+
+
+class PixelNormaliser(nn.Module):
+    """Standardises each pixel of float32 [B, C, H, W], by statistics from the passes that train.
+
+    A still background becomes zero, and a small thing that moves over it stands out.
+    """
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        channels, height, width = shape
+        self.moments = RunningMoments((height, width, channels))  # the images' order in memory
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels, moments = images.permute(0, 2, 3, 1), self.moments
+        if self.training and torch.is_grad_enabled():
+            moments.observe(pixels[::_IMAGES_PER_OBSERVED])
+        standard = (pixels - moments.mean).div_(moments.deviation + _PIXEL_DEVIATION_FLOOR)
+        return standard.clamp_(-_OBSERVATION_LIMIT, _OBSERVATION_LIMIT).permute(0, 3, 1, 2)
 
 
 class ObservationNormaliser(nn.Module):

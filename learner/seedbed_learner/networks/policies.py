@@ -112,9 +112,7 @@ class ContinuousHead(nn.Module):
         self.output = nn.Linear(inputs, actions.size)
         self.log_deviation = nn.Parameter(torch.zeros(actions.size))
         low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
-        bounded = high - low <= _WIDEST_REAL_RANGE
-        centre = torch.where(bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
-        radius = torch.where(bounded, (high - low) / 2, 1.0)
+        centre, radius = centre_and_radius(actions)
         for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
             self.register_buffer(name, values.clone(), persistent=False)
 
@@ -123,6 +121,14 @@ class ContinuousHead(nn.Module):
 
     def to_action(self, sample: Tensor) -> Tensor:
         return torch.addcmul(self.centre, self.radius, sample).clamp_(self.low, self.high)
+
+
+def centre_and_radius(actions: ActionSpec) -> tuple[Tensor, Tensor]:
+    """Float32 [D] each. A component without both bounds has a radius of 1, as near 0 as may be."""
+    low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
+    bounded = high - low <= _WIDEST_REAL_RANGE
+    centre = torch.where(bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
+    return centre, torch.where(bounded, (high - low) / 2, 1.0)
 
 
 def build_policy_head(

@@ -9,13 +9,19 @@ from torch import Tensor, nn
 
 from seedbed_learner.networks import convolutions
 from seedbed_learner.networks.fields import FieldReader
+from seedbed_learner.networks.tiny import tiny_stack
 from seedbed_protos.settings import SettingError, nearest
 from seedbed_protos.spec import Field
 from seedbed_protos.user_modules import import_object
 
-TORSOS = ("auto", "mlp", "small", "nature", "data-efficient", "impala")
+TORSOS = ("auto", "mlp", "small", "tiny", "nature", "data-efficient", "impala")
 # On a tic-tac-toe board a 3x3 filter has one position, so it would only be a narrow dense layer.
 _SMALLEST_CONVOLVED_SIDE = 5
+_FIXED_LAYERS = {
+    "tiny": convolutions.TINY,
+    "nature": convolutions.NATURE,
+    "data-efficient": convolutions.DATA_EFFICIENT,
+}
 
 
 @dataclass(frozen=True)
@@ -149,15 +155,17 @@ def _image_stack(field: Field, name: str, options: TorsoOptions) -> nn.Module:
             field.shape, options.width, options.spectral_norm, options.pool_size
         )
     else:
-        fixed = {"nature": convolutions.NATURE, "data-efficient": convolutions.DATA_EFFICIENT}
-        layers = fixed.get(name) or convolutions.small_layers(height, width)
+        layers = _FIXED_LAYERS.get(name) or convolutions.small_layers(height, width)
         side = convolutions.smallest_side(layers)
         if min(height, width) < side:
             raise SettingError(
                 f"The torso {name!r} needs images of at least {side}x{side}, and {field.name!r} "
                 f"is {height}x{width}. Use --agent.torso auto."
             )
-        stack = convolutions.plain_stack(channels, layers)
+        if name == "tiny":
+            stack = tiny_stack(field.shape)
+        else:
+            stack = convolutions.plain_stack(channels, layers)
         if options.orthogonal:
             initialise_orthogonally(stack)
     return stack.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
