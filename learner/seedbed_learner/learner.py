@@ -20,8 +20,9 @@ from seedbed_learner.listener import require_bindable
 from seedbed_learner.replay.handles import ShardHandle
 from seedbed_learner.replay.remote import Locator
 from seedbed_learner.stopping import ForcedStop
+from seedbed_learner.storage.checkpoints import SavedPolicy
 from seedbed_learner.storage.replay_keeper import ReplayKeeper
-from seedbed_learner.storage.run_folder import Launch, RunFolder
+from seedbed_learner.storage.run_folder import Launch, RunFolder, read_summary
 from seedbed_learner.storage.saver import Saver
 from seedbed_learner.team.collective import Collective
 from seedbed_learner.team.team import Team
@@ -48,9 +49,10 @@ class Learner:
         folder: RunFolder,
         launch: Launch,
         actor_envs: list[int],
+        start: SavedPolicy | None = None,
     ) -> None:
         self._settings, self._folder, self._launch = settings, folder, launch
-        saver = self._saver = Saver(folder.checkpoints, settings, launch.restarts)
+        saver = self._saver = Saver(folder.checkpoints, settings, launch.restarts, start)
         self._context = Context(settings, saver.counters, saver.scores, actor_envs)
         self.counters, self._stop = saver.counters, self._context.stop
         spec = saver.resumed.policy.spec if saver.resumed else None
@@ -89,7 +91,7 @@ class Learner:
             logger.info(
                 f"{self._folder.path} has reached its {reason}; give a higher limit to go on."
             )
-            return self._folder.read_summary() or self._meter.line() | {"stop_reason": reason}
+            return read_summary(self._folder.path) or self._meter.line() | {"stop_reason": reason}
         return None
 
     def listen(
@@ -157,6 +159,8 @@ class Learner:
     def _supervise(self, watch: Callable[[], object]) -> None:
         run, counters = self._settings.run, self.counters
         line_at, save_at = counters.seconds, counters.seconds + run.checkpoint_seconds
+        if self._saver.start:
+            save_at = 0.0  # else a run resumed after an early crash would lose those weights
         while not self._stop.wait(_POLL_SECONDS):
             try:
                 watch()

@@ -6,6 +6,12 @@ import re
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_core_limits: list[int] = []
+
+
+def keep_to_cores(count: int) -> None:
+    """For a process that shares the machine with other runs."""
+    _core_limits.append(count)
 
 
 def cores() -> int:
@@ -14,7 +20,8 @@ def cores() -> int:
         _CGROUP / "cpu/cpu.cfs_period_us"
     )
     quotas = [version_1, *(_numbers(group / "cpu.max") for group in _own_cgroups())]
-    return min([count or 1, *(math.ceil(pair[0] / pair[1]) for pair in quotas if len(pair) == 2)])
+    limits = [math.ceil(pair[0] / pair[1]) for pair in quotas if len(pair) == 2]
+    return min([count or 1, *limits, *_core_limits])
 
 
 def memory_bytes() -> int:

@@ -20,17 +20,15 @@ from seedbed_protos.settings import SettingError
 _ACTION_REPEAT = 4
 _STACK = 4
 _IMAGE_SIZE = (84, 84)
-_SCREEN_SIZE = (210, 160)
+_WHOLE_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False}
 _MAX_FRAMES = 108_000
 _NOOP_MAX = 30
 # One call loads the ROM into every emulator of a group, when built and again when seeded.
 _LOAD_SECONDS = 2.0
 
 
-def _emulators(
-    config: EnvConfig, registration: Registration, count: int, *, screen: bool = False
-) -> AtariVectorEnv:
-    """With `screen`, the same games in colour and at full size."""
+def emulator_arguments(config: EnvConfig, registration: Registration) -> dict[str, Any]:
+    """Those of AtariVectorEnv that decide what is played and seen."""
     if config.kwargs:
         raise SettingError(
             f"--env.kwargs does not apply to {config.id}: Atari has settings of its own, such as "
@@ -45,36 +43,49 @@ def _emulators(
     if noop_max is None:
         noop_max = 0 if sticky else _NOOP_MAX
     frames = config.max_episode_steps * repeat if config.max_episode_steps else _MAX_FRAMES
-    height, width = _SCREEN_SIZE if screen else config.image_size or _IMAGE_SIZE
-    return AtariVectorEnv(
-        registration.kwargs["game"],
-        count,
-        batch_size=0,
-        num_threads=1,
-        max_num_frames_per_episode=min(frames, 2**31 - 2),
-        repeat_action_probability=sticky,
-        full_action_space=config.full_action_space,
-        continuous=False,
-        autoreset_mode=AutoresetMode.NEXT_STEP,
-        img_height=height,
-        img_width=width,
-        grayscale=not screen,
-        stack_num=1,
-        frameskip=repeat,
-        maxpool=repeat > 1,
-        noop_max=noop_max + 1,  # ALE's bound is exclusive.
+    height, width = config.image_size or _IMAGE_SIZE
+    return {
+        "game": registration.kwargs["game"],
+        "max_num_frames_per_episode": min(frames, 2**31 - 2),
+        "repeat_action_probability": sticky,
+        "full_action_space": config.full_action_space,
+        "continuous": False,
+        "img_height": height,
+        "img_width": width,
+        "grayscale": True,
+        "stack_num": 1,
+        "frameskip": repeat,
+        "maxpool": repeat > 1,
+        "noop_max": noop_max + 1,  # ALE's bound is exclusive.
         # One would restart the game at each lost life, and the other breaks the autoreset rule.
-        episodic_life=False,
-        life_loss_info=False,
-        reward_clipping=False,
-        use_fire_reset=config.fire_on_reset,
+        "episodic_life": False,
+        "life_loss_info": False,
+        "reward_clipping": False,
+        "use_fire_reset": config.fire_on_reset,
+    }
+
+
+def _emulators(
+    config: EnvConfig,
+    registration: Registration,
+    count: int,
+    threads: int = 1,
+    screen: bool = False,
+) -> AtariVectorEnv:
+    """With `screen`, the same games in colour and at full size."""
+    arguments = emulator_arguments(config, registration) | (_WHOLE_SCREEN if screen else {})
+    mode = AutoresetMode.NEXT_STEP
+    return AtariVectorEnv(
+        num_envs=count, batch_size=0, num_threads=threads, autoreset_mode=mode, **arguments
     )
 
 
 class AtariGroup(VectorGroup):
-    def __init__(self, config: EnvConfig, registration: Registration, envs: int) -> None:
+    def __init__(
+        self, config: EnvConfig, registration: Registration, envs: int, threads: int
+    ) -> None:
         vitals.allow(envs * _LOAD_SECONDS)
-        env = _emulators(config, registration, envs)
+        env = _emulators(config, registration, envs, threads)
         spec = read_spaces(
             replace(config, stack=config.stack or _STACK, image_layout="channels-first"),
             env.single_observation_space,

@@ -34,7 +34,7 @@ def build_group(config: EnvConfig, source: Source, envs: int) -> EnvGroup:
         tables = []
         for index in range(envs):
             vitals.turn_to(index)
-            tables.append(_table(config, build_env(config, source)))
+            tables.append(table_of(config, build_env(config, source)))
         vitals.turn_to(0)  # The group resets it, to look for a mask.
         return LoopGroup(config, tables)
 
@@ -61,7 +61,7 @@ def build_env(config: EnvConfig, source: Source, render_mode: str | None = None)
     return env
 
 
-def _table(config: EnvConfig, env: Any) -> Table:
+def table_of(config: EnvConfig, env: Any) -> Table:
     if _is(env, "pettingzoo", "AECEnv"):
         return TurnTable(config, env)
     if _is(env, "pettingzoo", "ParallelEnv"):

@@ -14,7 +14,7 @@ def to_channels_first(images: np.ndarray, layout: str) -> np.ndarray:
 
 def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """[N, C, H, W] to [N, C, *size], averaging over the area that each new pixel covers."""
-    rows, columns = _coverage(images.shape[2], size[0]), _coverage(images.shape[3], size[1])
+    rows, columns = coverage(images.shape[2], size[0]), coverage(images.shape[3], size[1])
     means = rows @ images.astype(np.float32, order="C") @ columns.T
     if images.dtype == bool:
         return means > 0  # A small object must not vanish.
@@ -22,7 +22,7 @@ def resize(images: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 @functools.cache
-def _coverage(old: int, new: int) -> np.ndarray:
+def coverage(old: int, new: int) -> np.ndarray:
     """float32 [new, old]: the share of each old pixel in each new one."""
     # In units of 1 / (old * new) of the side, every border is an integer.
     starts, old_starts = np.arange(new)[:, None] * old, np.arange(old) * new

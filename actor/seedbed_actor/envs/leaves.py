@@ -102,7 +102,7 @@ class ObservationLeaf:
         require_rows(inside, f"{field.name} holds a value outside the bounds of its space")
         if self.encoding == "shift":
             return (values - low) * self.scale
-        channels, codes = self._planes
+        channels, codes = self.planes
         return values[:, channels] == codes
 
     @functools.cached_property
@@ -111,7 +111,7 @@ class ObservationLeaf:
         return bounds[:, :, None, None] if self.layout else bounds
 
     @functools.cached_property
-    def _planes(self) -> tuple[np.ndarray, np.ndarray]:
+    def planes(self) -> tuple[np.ndarray, np.ndarray]:
         """For each plane, its channel [P] and its code [P, 1, 1]."""
         ranges = [np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)]
         channels = np.repeat(np.arange(len(ranges)), [len(codes) for codes in ranges])

@@ -50,7 +50,7 @@ class Table(ABC):
         """Apply one action for each seat that was asked to move."""
 
 
-def _start(table: Table, seed: int | None) -> list[Turn]:
+def start_episode(table: Table, seed: int | None) -> list[Turn]:
     """A game may be over within its reset, and is then reset again. Empty if it always is."""
     for _ in range(_MAX_STARTS):
         turns, seed = table.start(seed), None
@@ -67,7 +67,7 @@ class LoopGroup(EnvGroup):
             config,
             table.observation_space,
             table.action_space,
-            mask_in_info=any(MASK_KEY in turn.info for turn in _start(table, 0)),
+            mask_in_info=any(MASK_KEY in turn.info for turn in start_episode(table, 0)),
             seats=table.seats,
         )
         self._id, self._tables = config.id, tables
@@ -103,7 +103,7 @@ class LoopGroup(EnvGroup):
         table = self._tables[env]
         vitals.turn_to(env)
         try:
-            turns = table.play(moves) if moves else _start(table, seed)
+            turns = table.play(moves) if moves else start_episode(table, seed)
         except Exception as error:
             error.add_note(f"Raised by {self._id}, environment {env}.")
             raise

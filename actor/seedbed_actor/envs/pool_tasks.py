@@ -64,12 +64,12 @@ class Task:
             self.stack = _FOOTBALL_STACK
             self.observation_space = spaces.Box(0, 1, self.observation_space.shape, bool)
 
-    def make(self, seeds: list[int], render_mode: str | None) -> Any:
+    def make(self, seeds: list[int], render_mode: str | None, threads: int) -> Any:
         import envpool
 
         kwargs = self._kwargs | ({"render_mode": render_mode} if render_mode else {})
         return envpool.make_gymnasium(
-            self._name, num_envs=len(seeds), num_threads=1, seed=seeds, **kwargs
+            self._name, num_envs=len(seeds), num_threads=threads, seed=seeds, **kwargs
         )
 
     def observation(self, batch: Any) -> Any:

@@ -28,11 +28,13 @@ _COUNTERS = ("env_id", "elapsed_step", "engine_seed", "episode_number", "level_s
 class Pool(VectorEnv):
     """EnvPool takes seeds only when it is built, so each seeded reset builds it anew."""
 
-    def __init__(self, task: Task, envs: int, render_mode: str | None = None) -> None:
+    def __init__(
+        self, task: Task, envs: int, render_mode: str | None = None, threads: int = 1
+    ) -> None:
         self.num_envs, self.render_mode = envs, render_mode
         self.single_observation_space = task.observation_space
         self.single_action_space = task.action_space
-        self._task = task
+        self._task, self._threads = task, threads
         self._pool: Any = None
         self._cleanup = contextlib.ExitStack()
         self._shown: Any = None
@@ -73,7 +75,8 @@ class Pool(VectorEnv):
             os.mkdir(os.path.join(scratch, "_vizdoom"))
             folder = contextlib.chdir(scratch)
         with folder, warnings.catch_warnings(action="ignore"):
-            self._pool = self._task.make(derive_seeds(seed, self.num_envs), self.render_mode)
+            seeds = derive_seeds(seed, self.num_envs)
+            self._pool = self._task.make(seeds, self.render_mode, self._threads)
             _ = self._pool.observation_space  # It may warn about its own bounds, once.
 
     def _keep_time(self, frames: np.ndarray, ended: np.ndarray, info: Any) -> np.ndarray:
@@ -85,7 +88,7 @@ class Pool(VectorEnv):
 
 
 class PoolGroup(VectorGroup):
-    def __init__(self, config: EnvConfig, envs: int) -> None:
+    def __init__(self, config: EnvConfig, envs: int, threads: int) -> None:
         task = Task(config)
         spec = read_spaces(
             replace(config, stack=config.stack or task.stack),
@@ -93,7 +96,7 @@ class PoolGroup(VectorGroup):
             task.action_space,
         )
         spec = replace(spec, action_repeat=task.action_repeat)
-        super().__init__(config.id, Pool(task, envs), spec)
+        super().__init__(config.id, Pool(task, envs, threads=threads), spec)
 
     def _rows(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]

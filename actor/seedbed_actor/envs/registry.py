@@ -12,7 +12,7 @@ from seedbed_protos.settings import SettingError
 
 POOL_PREFIX = "envpool/"
 LLVM_IDS = ("seedbed/LlvmSize-v0", "seedbed/LlvmSizeLong-v0")
-_ATARI_SETTINGS = (
+ATARI_SETTINGS = (
     "action_repeat",
     "sticky_actions",
     "noop_max",
@@ -32,18 +32,19 @@ def is_llvm(env_id: str) -> bool:
     return env_id in LLVM_IDS or f"{env_id}-v0" in LLVM_IDS
 
 
-def make_group(config: EnvConfig, envs: int) -> EnvGroup:
+def make_group(config: EnvConfig, envs: int, threads: int = 1) -> EnvGroup:
+    """Only Atari and EnvPool can use more than one thread, and they play the same on any number."""
     from seedbed_actor.envs import building, lookup
 
     _check_settings(config)
     if is_atari(config.id):
         from seedbed_actor.envs.atari import AtariGroup
 
-        return AtariGroup(config, lookup.find_atari(config.id), envs)
+        return AtariGroup(config, lookup.find_atari(config.id), envs, threads)
     if config.id.startswith(POOL_PREFIX):
         from seedbed_actor.envs.pools import PoolGroup
 
-        return PoolGroup(config, envs)
+        return PoolGroup(config, envs, threads)
     return building.build_group(config, _source(config), envs)
 
 
@@ -78,7 +79,7 @@ def _check_settings(config: EnvConfig) -> None:
         raise SettingError(f"--env.image-size takes HEIGHT,WIDTH, not {config.image_size}.")
     if is_atari(config.id):
         return
-    for name in _ATARI_SETTINGS:
+    for name in ATARI_SETTINGS:
         if getattr(config, name) is not getattr(EnvConfig, name):
             flag = name.replace("_", "-")
             raise SettingError(f"--env.{flag} applies only to Atari, not to {config.id}.")

@@ -46,8 +46,8 @@ class Translator:
         self.spec = spec
         self.mask_in_observation: bool = native["mask_in_observation"]
         leaves = [ObservationLeaf(**_with_tuples(leaf)) for leaf in native["observation"]]
-        self._observation = list(zip(leaves, spec.fields, strict=True))
-        self._action = [ActionLeaf(**_with_tuples(leaf)) for leaf in native["action"]]
+        self.observation_leaves = list(zip(leaves, spec.fields, strict=True))
+        self.action_leaves = [ActionLeaf(**_with_tuples(leaf)) for leaf in native["action"]]
         self._nesting: Nesting = native["nesting"]
         self._low, self._high = np.array(spec.actions.low), np.array(spec.actions.high)
 
@@ -59,14 +59,14 @@ class Translator:
         """N separate observations as fields [N, *field.shape]."""
         return {
             field.name: leaf.encode(field, _pick_each(observations, leaf.path))
-            for leaf, field in self._observation
+            for leaf, field in self.observation_leaves
         }
 
     def observation_batch(self, batch: Any) -> dict[str, np.ndarray]:
         """A vector environment's observation as fields [N, *field.shape]."""
         return {
             field.name: leaf.encode(field, _pick(batch, leaf.path, 0))
-            for leaf, field in self._observation
+            for leaf, field in self.observation_leaves
         }
 
     def mask(self, observation: Any) -> np.ndarray | None:
@@ -90,7 +90,7 @@ class Translator:
         leaves = [
             # Indexing with an ellipsis keeps a Box of shape () an array.
             batch.tolist() if leaf.is_int else [batch[row, ...] for row in range(len(batch))]
-            for leaf, batch in zip(self._action, self._decode(actions), strict=True)
+            for leaf, batch in zip(self.action_leaves, self._decode(actions), strict=True)
         ]
         if self._nesting is None:
             return leaves[0]
@@ -101,7 +101,7 @@ class Translator:
         return _nest(self._nesting, self._decode(actions).__next__)
 
     def describe(self) -> str:
-        return "; ".join(leaf.describe(field) for leaf, field in self._observation)
+        return "; ".join(leaf.describe(field) for leaf, field in self.observation_leaves)
 
     def _decode(self, actions: np.ndarray) -> Iterator[np.ndarray]:
         columns = actions.reshape(len(actions), -1)
@@ -109,7 +109,7 @@ class Translator:
             require_rows(np.isfinite(columns), "the policy's action holds a NaN or an infinity")
             columns = columns.clip(self._low, self._high)
         start = 0
-        for leaf in self._action:
+        for leaf in self.action_leaves:
             yield leaf.decode(columns[:, start : start + leaf.size])
             start += leaf.size
 

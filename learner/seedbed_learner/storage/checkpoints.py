@@ -48,6 +48,9 @@ class SavedPolicy:
     steps: int
     mean_return: float | None  # if these very weights were scored
 
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.to_files()["policy.safetensors"]).hexdigest()[:12]
+
     def to_files(self) -> dict[str, bytes]:
         header = {"format_version": FORMAT_VERSION, "settings": self.settings}
         header |= {
@@ -131,21 +134,25 @@ class Checkpoints:
     def save(self, kind: Kind, files: dict[str, bytes]) -> Path:
         older = self.folders(kind)
         folder = self.path / f"{kind}-{_number(older[0]) + 1 if older else 1:06d}"
-        partial = self.path / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-        try:
-            for name, data in (files | {"checksums.json": json.dumps(checksums).encode()}).items():
-                write_durably(partial / name, data)
-            rename_durably(partial, folder)
-        except OSError as error:
-            shutil.rmtree(partial, ignore_errors=True)
-            raise OSError(error.errno, f"cannot write {folder}: {error.strerror}") from error
+        write_checked(folder, files, self.path / ".partial")
         whole_first = sorted(older, key=self._damaged.__contains__)
         for stale in whole_first[_KEPT[kind] - 1 :]:
             shutil.rmtree(stale)
         return folder
+
+
+def write_checked(folder: Path, files: dict[str, bytes], partial: Path) -> None:
+    """The files and their checksums gather in `partial`, which then becomes `folder`."""
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    try:
+        for name, data in (files | {"checksums.json": json.dumps(checksums).encode()}).items():
+            write_durably(partial / name, data)
+        rename_durably(partial, folder)
+    except OSError as error:
+        shutil.rmtree(partial, ignore_errors=True)
+        raise OSError(error.errno, f"cannot write {folder}: {error.strerror}") from error
 
 
 def read_checked(folder: Path, name: str) -> bytes:

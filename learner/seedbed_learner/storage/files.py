@@ -1,6 +1,8 @@
 """Writes that a crash cannot leave half done."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,24 @@ def replace_text(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     write_durably(partial, text.encode())
     rename_durably(partial, path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """For a file that the user named: a place to write, which becomes `path` if all goes well."""
+    if path.is_dir():
+        raise SettingError(f"Cannot write {path}: it is a folder.")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+    except OSError as error:
+        raise SettingError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def require_known_format(version: Any, path: Path) -> None:

@@ -16,12 +16,14 @@ from seedbed_protos.settings import SettingError
 
 CONFIG = "config.toml"
 _LAUNCH = "launch.json"
+_EVALUATION = "evaluation.json"
 _OUR_FILES = (
     CONFIG,
     _LAUNCH,
     "progress.jsonl",
     "episodes.csv",
     "summary.json",
+    _EVALUATION,
     "checkpoints",
     "replay",
 )
@@ -34,6 +36,7 @@ class Launch:
     command: str  # "train" or "learner"
     flags: dict[str, Any]
     restarts: int
+    started_from: str | None = None  # the fingerprint of the policy that gave the first weights
 
 
 def holds_run(path: Path) -> bool:
@@ -55,6 +58,28 @@ def read_launch(path: Path) -> Launch:
         raise SettingError(f"{path / _LAUNCH} is not valid JSON: {error}") from error
     require_known_format(stored.pop("format_version", None), path / _LAUNCH)
     return Launch(**stored)
+
+
+def read_summary(path: Path) -> dict[str, Any] | None:
+    file = path / "summary.json"
+    return json.loads(file.read_bytes()) if file.exists() else None
+
+
+def write_final_evaluation(path: Path, result: dict[str, Any]) -> None:
+    stamp = {"format_version": FORMAT_VERSION, "restarts": read_launch(path).restarts}
+    replace_text(path / _EVALUATION, json.dumps(stamp | result) + "\n")
+
+
+def read_final_evaluation(path: Path) -> dict[str, Any] | None:
+    """None if there is none, or if the run has gone on since."""
+    try:
+        stored = json.loads((path / _EVALUATION).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise SettingError(f"{path / _EVALUATION} is not valid JSON; remove it.") from error
+    require_known_format(stored.get("format_version"), path / _EVALUATION)
+    return stored if holds_run(path) and stored["restarts"] == read_launch(path).restarts else None
 
 
 class RunFolder:
@@ -83,10 +108,6 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         replace_text(self.path / "summary.json", json.dumps(summary, indent=1) + "\n")
-
-    def read_summary(self) -> dict[str, Any] | None:
-        path = self.path / "summary.json"
-        return json.loads(path.read_bytes()) if path.exists() else None
 
     def close(self) -> None:
         with suppress(OSError):  # only an empty folder goes

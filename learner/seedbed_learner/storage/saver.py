@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from seedbed_learner.agents.interface import Agent
+from seedbed_learner.agents.target import Target
 from seedbed_learner.config import Settings
 from seedbed_learner.engine import Engine
 from seedbed_learner.serving.weights import snapshot
@@ -25,10 +26,17 @@ from seedbed_protos.settings import SettingError
 class Saver:
     """Belongs to the main thread, but for the two that restore."""
 
-    def __init__(self, checkpoints: Checkpoints, settings: Settings, restarts: int) -> None:
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        settings: Settings,
+        restarts: int,
+        start: SavedPolicy | None = None,
+    ) -> None:
         self._checkpoints, self._settings = checkpoints, settings
         self._saved_best: Scored | None = None
         self.resumed = checkpoints.newest("latest", Checkpoint.read)
+        self.start = None if self.resumed else start
         saved: dict[str, Any] = self.resumed.training["counters"] if self.resumed else {}
         self.counters = Counters(restarts=restarts, **saved)
         self.scores = Scores(self.counters)
@@ -39,6 +47,8 @@ class Saver:
                 self.scores.best_return = best.mean_return
 
     def restore_agent(self, agent: Agent) -> None:
+        if self.start:
+            _take_weights(agent, self.start.weights)
         if self.resumed:
             try:
                 agent.load_state_dict(self.resumed.training["agent"])
@@ -97,6 +107,23 @@ class Saver:
         _require_finite(engine.agent.network, scored.weights)  # a GPU may act on them unchecked
         settings = self._settings.to_tree()
         return SavedPolicy(settings, engine.spec, scored.weights, scored.steps, scored.mean_return)
+
+
+def _take_weights(agent: Agent, weights: dict[str, torch.Tensor]) -> None:
+    """Into a new agent's network, and into any copy of it, such as a target network."""
+    fresh = snapshot(agent.network)
+    parts = [part.network if isinstance(part, Target) else part for part in vars(agent).values()]
+    for part in parts:
+        if not isinstance(part, torch.nn.Module) or (own := snapshot(part)).keys() != fresh.keys():
+            continue
+        if all(torch.equal(own[name], fresh[name]) for name in fresh):
+            try:
+                part.load_state_dict(weights)
+            except RuntimeError as error:
+                raise SettingError(
+                    "The policy of --start-from does not fit these settings. Leave out those that "
+                    f"change its network. {' '.join(str(error).split())[:300]}"
+                ) from error
 
 
 def _require_finite(network: torch.nn.Module, weights: dict[str, torch.Tensor]) -> None:
