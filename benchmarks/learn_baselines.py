@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from learn_tasks import C_SOURCES, Task
-from seedbed.llvm_evaluation import geometric_score
+from seedbed.evaluation.llvm import geometric_score
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.llvm.env import LlvmSize
 from seedbed_actor.envs.llvm.programs import Program

@@ -1,6 +1,7 @@
 """The `seedbed` command. Each part imports what it needs, so `actor` and `replay` load no torch."""
 
 import gc
+import importlib
 import signal
 import sys
 import traceback
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from seedbed.on_ray import require_ray
+from seedbed.settings.flags import HelpShown
 from seedbed_actor import spawning
 from seedbed_learner.stopping import ForcedStop
 from seedbed_protos.settings import SettingError, nearest
@@ -20,8 +22,24 @@ _COMMANDS = {
     "replay": ("--listen HOST:PORT", "a replay shard for a learner"),
     "scale": ("N", "change the number of actors on Ray"),
     "resume": ("RUN", "go on with a run, as it was launched"),
-    "eval": ("RUN", "play greedy episodes"),
+    "eval": ("RUN", "score a policy, or record a video of it"),
+    "suite": ("AGENT ENV...", "train and score over environments and seeds"),
+    "report": ("RUN...", "curves and statistics, as one HTML page"),
+    "export": ("RUN --out PATH", "write a policy as ONNX, or as a folder to share"),
+    "play": ("RUN", "Hanabi in the browser, with the agent as partner"),
 }
+# Each has `run(words, usage)`.
+_MODULES = {
+    "replay": "seedbed.shard_command",
+    "scale": "seedbed.on_ray.scale_command",
+    "eval": "seedbed.evaluation.command",
+    "suite": "seedbed.suite.command",
+    "report": "seedbed.report.command",
+    "export": "seedbed.export.command",
+    "play": "seedbed.play.command",
+}
+# Interrupted, these have not given what was asked of them.
+_ONE_RESULT = ("eval", "report", "export")
 # Processes that a command is likely to need, and that can start while it imports torch.
 _SPARES = {
     "train": (spawning.PROBE, spawning.ACTOR),
@@ -37,6 +55,8 @@ def main(argv: list[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _run(words)
+    except HelpShown:
+        return 0
     except SettingError as error:
         print(f"seedbed: {error}", file=sys.stderr)
         return 2
@@ -44,7 +64,7 @@ def main(argv: list[str] | None = None) -> int:
         print("seedbed: Quit without waiting for the last save.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 1 if words[0] == "eval" else 0
+        return 1 if words[0] in _ONE_RESULT else 0
     except Exception as error:
         # An error that knows its own cause, such as a full disk, gains nothing from a traceback.
         is_ours = type(error).__module__.startswith("seedbed")
@@ -73,14 +93,10 @@ def _run(words: list[str]) -> int:
 
         return run_actors(rest, _actors_on_ray)
     usage = f"usage: seedbed {command} {_COMMANDS[command][0]} [flags]"
-    if command == "replay":
-        from seedbed import shard_command
-
-        shard_command.run(rest, usage)
-    elif command == "scale":
-        from seedbed.on_ray import scale_command
-
-        scale_command.run(rest, usage)
+    if command in _MODULES:
+        with _without_collections():
+            module = importlib.import_module(_MODULES[command])
+        module.run(rest, usage)
     else:
         with spawning.spares(*_SPARES.get(command, ())):
             with _without_collections():
@@ -111,5 +127,5 @@ def _actors_on_ray(
 
 
 def _usage() -> str:
-    lines = [f"  {f'{name} {takes}':<28}{does}" for name, (takes, does) in _COMMANDS.items()]
+    lines = [f"  {f'{name} {takes}':<30}{does}" for name, (takes, does) in _COMMANDS.items()]
     return "\n".join(["usage: seedbed COMMAND [--help]", "", *lines])

@@ -1,10 +1,7 @@
-"""The commands that need torch: from their words to calls, or to their help."""
-
-from pathlib import Path
+"""`train`, `learner` and `resume`: from their words to calls, or to their help."""
 
 from seedbed import launch, team
-from seedbed.evaluation import EvalEnvFlags, EvalFlags, evaluate
-from seedbed.settings.flags import build_only, parse_flags, table_help
+from seedbed.settings.flags import one_name, parse_flags, table_help
 from seedbed.settings.launch_config import LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import Layer, merged
 from seedbed.settings.presets import choose_preset, load_preset, presets_of
@@ -19,9 +16,8 @@ def run(command: str, words: list[str], usage: str) -> None:
     wants_help = "--help" in words or "-h" in words
     names, flags = parse_flags([word for word in words if word not in ("--help", "-h")])
     if wants_help:
-        shown = _eval_help() if command == "eval" else _training_help(command, names, flags)
-        print(usage, shown, sep="\n\n")
-    elif command != "eval" and team.is_follower():
+        print(usage, _training_help(command, names, flags), sep="\n\n")
+    elif team.is_follower():
         dismiss_spares()
         team.follow_under_torchrun(names, flags)
     elif command in ("train", "learner"):
@@ -29,17 +25,8 @@ def run(command: str, words: list[str], usage: str) -> None:
             raise SettingError(f"{names[2]!r} was not expected; {usage}")
         tables = zip((("agent", "name"), ("env", "id")), names, strict=False)
         launch.start(command, merged(flags, {table: {key: name} for (table, key), name in tables}))
-    elif len(names) != 1:
-        raise SettingError(f"Name one run folder; {usage}")
-    elif command == "resume":
-        launch.resume(names[0], flags)
     else:
-        env = build_only(EvalEnvFlags, flags.pop("env", {}), "env")
-        print(evaluate(Path(names[0]), build_only(EvalFlags, flags), env))
-
-
-def _eval_help() -> str:
-    return "\n".join([table_help("", EvalFlags, {}), table_help("env", EvalEnvFlags, {})])
+        launch.resume(one_name(names, usage), flags)
 
 
 def _training_help(command: str, names: list[str], flags: Layer) -> str:

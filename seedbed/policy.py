@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,30 @@ from seedbed_actor.envs.translator import Translator
 from seedbed_learner.agents.catalogue import build_agent, find_agent
 from seedbed_learner.serving.policy import LanePolicy
 from seedbed_learner.storage.checkpoints import Checkpoints, Kind, SavedPolicy
-from seedbed_learner.storage.run_folder import require_run
+from seedbed_learner.storage.run_folder import CONFIG, holds_run, require_run
 from seedbed_protos.rows import FIRST, MID, Rows, legal_choices
-from seedbed_protos.settings import SettingError
+from seedbed_protos.settings import SettingError, setting
 from seedbed_protos.spec import EnvSpec
 from seedbed_protos.user_modules import require_allowed
+
+
+@dataclass(frozen=True)
+class PolicyFlags:
+    """Of every command that opens a policy."""
+
+    checkpoint: Kind = setting("latest", "Which weights of a run.")
+    allow_module: tuple[str, ...] = setting((), "Modules that the run or policy may import.")
+
+
+def read_policy(path: Path, checkpoint: str = "latest") -> SavedPolicy:
+    """Of a run, or of a policy folder, which has only one."""
+    kind = convert(checkpoint, Kind, "--checkpoint")
+    if any((path / name).is_file() for name in ("policy.json", "policy.safetensors")):
+        return SavedPolicy.read(path)
+    if path.is_dir() and not holds_run(path):
+        raise SettingError(f"{path} is not a run or a policy: it has no {CONFIG} or policy.json.")
+    require_run(path)
+    return Checkpoints(path).policy(kind)
 
 
 class Saved:
@@ -29,13 +48,8 @@ class Saved:
 
     def __init__(self, path: Path, checkpoint: str, allow_modules: Collection[str]) -> None:
         self._allowed = [allow_modules] if isinstance(allow_modules, str) else allow_modules
-        kind = convert(checkpoint, Kind, "--checkpoint")
-        if (path / "policy.json").is_file():
-            saved = SavedPolicy.read(path)
-        else:
-            require_run(path)
-            saved = Checkpoints(path).policy(kind)
-        self._settings = saved.settings
+        saved = read_policy(path, checkpoint)
+        self.settings = saved.settings
         require_allowed_agent(saved.settings, self._allowed)
         name = saved.settings["agent"]["name"]
         config = build(find_agent(name).Config, saved.settings["agent"], "agent")
@@ -47,8 +61,8 @@ class Saved:
 
     def env_config(self, /, **kwargs: Any) -> EnvConfig:
         """`kwargs` lie over the environment's arguments in training."""
-        require_allowed(self._settings["env"]["id"], self._allowed)
-        config = build(EnvConfig, self._settings["env"], "env")
+        require_allowed(self.settings["env"]["id"], self._allowed)
+        config = build(EnvConfig, self.settings["env"], "env")
         return replace(config, kwargs=config.kwargs | kwargs)
 
     def require_same(self, spec: EnvSpec) -> None:
@@ -57,17 +71,14 @@ class Saved:
                 f"The environment has changed since training: {spec.differences(self.spec)}"
             )
 
-    def lane_policy(self, greedy: bool = True) -> LanePolicy:
-        return LanePolicy(self.agent, self.agent.network, greedy)
-
 
 class Policy:
     """Plays one environment greedily. It keeps each seat's frame stack and recurrent state."""
 
-    def __init__(self, saved: Saved, greedy: bool = True) -> None:
+    def __init__(self, saved: Saved, lanes: LanePolicy | None = None) -> None:
         self._saved, self._spec = saved, saved.spec
         self._translator = Translator(saved.spec)
-        self._lanes = saved.lane_policy(greedy)
+        self._lanes = lanes or LanePolicy(saved.agent, saved.agent.network, greedy=True)
         self._slots = self._lanes.join(1)
         self._has_acted = np.zeros(saved.spec.seats, bool)
 
@@ -129,7 +140,7 @@ class Policy:
 def load(
     path: str | os.PathLike[str], *, checkpoint: str = "latest", allow_modules: Collection[str] = ()
 ) -> Policy:
-    """The policy of a run, from its "latest" or its "best" checkpoint.
+    """The policy in a folder, or that of a run's "latest" or "best" checkpoint.
 
     A module that the run names is imported only if it is in `allow_modules`, and only once needed.
     """

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 
-from seedbed.settings.flags import build_only, parse_flags, table_help
+from seedbed.settings.flags import read_flags
 from seedbed_learner.replay import shard_service
 from seedbed_learner.stopping import Stop
 from seedbed_protos.address import Address
@@ -20,13 +20,9 @@ class ShardFlags:
 
 
 def run(words: list[str], usage: str) -> None:
-    if "--help" in words or "-h" in words:
-        print(usage, table_help("", ShardFlags, {}), sep="\n\n")
-        return
-    names, given = parse_flags(words)
+    names, flags = read_flags(words, usage, ShardFlags)
     if names:
         raise SettingError(f"{names[0]!r} was not expected; {usage}")
-    flags = build_only(ShardFlags, given)
     address = Address.parse(flags.listen, "--listen")
     require_protected(address, flags.allow_unauthenticated)
     logging.basicConfig(format="%(message)s")

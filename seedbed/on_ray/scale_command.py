@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from seedbed.on_ray import require_ray
 from seedbed.on_ray.reach import require_ray_address
-from seedbed.settings.flags import build_only, parse_flags, table_help
+from seedbed.settings.flags import read_flags
 from seedbed_protos.settings import SettingError, setting
 
 
@@ -15,11 +15,7 @@ class ScaleFlags:
 
 
 def run(words: list[str], usage: str) -> None:
-    if "--help" in words or "-h" in words:
-        print(usage, table_help("", ScaleFlags, {}), sep="\n\n")
-        return
-    names, given = parse_flags(words)
-    flags = build_only(ScaleFlags, given)
+    names, flags = read_flags(words, usage, ScaleFlags)
     if len(names) != 1 or not (names[0] == "auto" or (names[0].isdecimal() and int(names[0]))):
         raise SettingError(
             f"Give a number of actors, at least 1, or auto, before any flag; {usage}"

@@ -1,4 +1,4 @@
-"""Reads the flags of train, learner and resume into a layer, and prints their help.
+"""Reads a command's flags into a layer, and prints their help.
 
 Which flags exist depends on the agent, which is itself on the command line. So the words are only
 sorted here, and are checked later, in the same way as a config file's.
@@ -17,6 +17,29 @@ _Flags = TypeVar("_Flags")
 # A name may follow these.
 _SWITCHES = ("resume", "allow_unauthenticated", "json", "deterministic", "on_ray", "greedy")
 _REPEATABLE = ("allow_module",)
+
+
+class HelpShown(Exception):
+    """The command has nothing more to do."""
+
+
+def read_flags(words: list[str], usage: str, config: type[_Flags]) -> tuple[list[str], _Flags]:
+    """For a command whose flags are all in one dataclass."""
+    names, given = parse_or_help(words, usage, table_help("", config, {}))
+    return names, build_only(config, given)
+
+
+def parse_or_help(words: list[str], usage: str, shown: str) -> tuple[list[str], Layer]:
+    if "--help" in words or "-h" in words:
+        print(usage, shown, sep="\n\n")
+        raise HelpShown
+    return parse_flags(words)
+
+
+def one_name(names: list[str], usage: str) -> str:
+    if len(names) != 1:
+        raise SettingError(f"Name one run folder; {usage}")
+    return names[0]
 
 
 def parse_flags(words: list[str]) -> tuple[list[str], Layer]:
@@ -62,7 +85,7 @@ def _take_value(words: list[str], is_switch: bool) -> Any:
 
 
 def build_only(config: type[_Flags], flags: Layer, table: str = "") -> _Flags:
-    """For a command whose flags, or those of one table, are all in one dataclass."""
+    """Refuses any flag that is not a field of the dataclass."""
     valid = [flag(table, name) for name in field_types(config)]
     for key, value in flags.items():
         name = flag(key, next(iter(value))) if isinstance(value, dict) else flag(table, key)

@@ -21,6 +21,9 @@ class LaunchConfig:
     resume: bool = setting(False, "Go on with the run in --out, or start one if there is none.")
     config: str | None = setting(None, "A TOML file of settings, such as a run's config.toml.")
     preset: str | None = setting(None, "The preset; by default, that for the kind of environment.")
+    start_from: str | None = setting(
+        None, "Begin with the weights and the settings of this policy folder or run."
+    )
     listen: str | None = setting(
         None, "HOST:PORT for actors (train: a free port on loopback; learner: 127.0.0.1:50051)."
     )
@@ -28,7 +31,7 @@ class LaunchConfig:
         None, "HOST:PORT for Prometheus (train: a free port on loopback; learner: 127.0.0.1:9464)."
     )
     allow_unauthenticated: bool = setting(False, "Listen beyond loopback without SEEDBED_TOKEN.")
-    allow_module: tuple[str, ...] = setting((), "Modules that a resumed run may import.")
+    allow_module: tuple[str, ...] = setting((), "Modules that a stored run or policy may import.")
     ray: str | None = setting(
         None,
         "Run the actors on Ray: local (starts one), auto or the head's HOST:PORT. "

@@ -11,7 +11,7 @@ import pytest
 import seedbed
 from c_programs import LOOP, SPILL, folder  # noqa: F401
 from seedbed.cli import main
-from seedbed.llvm_evaluation import geometric_score
+from seedbed.evaluation.llvm import geometric_score
 from seedbed.settings.presets import choose_preset
 from seedbed_actor.envs.llvm.library import Module
 

@@ -63,6 +63,7 @@ from seedbed.cli import main
         ("train dqn CartPole-v1 --resume", "--out"),
         ("train --config missing.toml", "missing.toml"),
         ("resume missing", "no such folder"),
+        ("train ppo ALE/Pong-v5 --preset atari-cpu", "is for dqn, not for ppo"),
         ("eval missing", "no such folder"),
         ("eval . --episode 3", "Did you mean --episodes?"),
         ("actor --lerner 127.0.0.1:1", "--learner"),

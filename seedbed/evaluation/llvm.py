@@ -13,6 +13,7 @@ from seedbed_actor.envs.llvm.programs import Csmith, Program
 from seedbed_actor.envs.llvm.rehearsal import rehearsal
 from seedbed_actor.envs.registry import make_env
 from seedbed_actor.envs.spaces import read_spaces
+from seedbed_learner.serving.policy import LanePolicy
 
 _FLOOR = 0.01  # else one program that has grown would leave no geometric mean
 
@@ -22,10 +23,15 @@ def geometric_score(scores: Iterable[float]) -> float:
 
 
 def play_programs(
-    saved: Saved, config: EnvConfig, count: int | None, default_count: int, seed: int, greedy: bool
+    saved: Saved,
+    lanes: LanePolicy,
+    config: EnvConfig,
+    count: int | None,
+    default_count: int,
+    seed: int,
 ) -> dict[str, Any]:
     """All the programs of a folder or `count` of them, or programs of csmith that no run sees."""
-    policy = Policy(saved, greedy)
+    policy = Policy(saved, lanes)
     env: LlvmSize = make_env(config).unwrapped
     saved.require_same(read_spaces(config, env.observation_space, env.action_space))
     if isinstance(env.programs, Csmith):

@@ -1,0 +1,1 @@
+"""`seedbed eval`: episodes of a saved policy."""

@@ -1,0 +1,64 @@
+"""Random actions and noisy observations, to measure how robust a policy is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from seedbed_learner.agents.interface import Agent
+from seedbed_learner.networks.policies import centre_and_radius
+from seedbed_learner.serving.policy import Acted, LanePolicy
+from seedbed_protos.rows import Rows
+from seedbed_protos.settings import SettingError
+from seedbed_protos.spec import Field
+
+
+class DisturbedPolicy(LanePolicy):
+    """A frame keeps its noise in the stack, and a memory is told the action that was taken."""
+
+    def __init__(
+        self, agent: Agent, greedy: bool, random_actions: float, noise: float, seed: int
+    ) -> None:
+        super().__init__(agent, agent.network, greedy)
+        self._chance, self._noise = random_actions, noise
+        self._noisy = [field for field in agent.spec.fields if noise and _takes_noise(field)]
+        if noise and not self._noisy:
+            raise SettingError(
+                "--observation-noise needs floats or pixels, and this observation has only bits, "
+                "categories or whole numbers."
+            )
+        self._generator = np.random.default_rng(seed)
+
+    def consider(self, slots: np.ndarray, rows: Rows, steps: int) -> Acted:
+        noisy = {
+            field.name: self._with_noise(rows.observation[field.name]) for field in self._noisy
+        }
+        acted = super().consider(
+            slots, replace(rows, observation={**rows.observation, **noisy}), steps
+        )
+        if self._chance:
+            replaced = self._generator.random(len(rows)) < self._chance
+            acted.action[replaced] = self._random_actions(rows)[replaced]
+        return acted
+
+    def _with_noise(self, values: np.ndarray) -> np.ndarray:
+        noise = self._noise * self._generator.standard_normal(values.shape, np.float32)
+        if values.dtype == np.uint8:
+            return np.rint(values + 255 * noise).clip(0, 255).astype(np.uint8)
+        return (values + noise).astype(values.dtype)
+
+    def _random_actions(self, rows: Rows) -> np.ndarray:
+        """Uniform over the legal actions: [N, *actions.shape]."""
+        actions = self._spec.actions
+        draws = self._generator.random((len(rows), actions.size))
+        if not actions.choices:
+            centre, radius = (part.numpy() for part in centre_and_radius(actions))
+            return (centre + radius * (2 * draws - 1)).clip(actions.low, actions.high)
+        if rows.mask is not None:
+            draws[~rows.mask] = -1
+        components = np.split(draws, np.cumsum(actions.choices[:-1], dtype=int), axis=1)
+        choices = np.stack([component.argmax(1) for component in components], 1)
+        return choices.reshape(len(rows), *actions.shape)
+
+
+def _takes_noise(field: Field) -> bool:
+    return "float" in field.dtype or (field.is_image and field.dtype == "uint8")

@@ -1,0 +1,68 @@
+"""Plays a fixed number of episodes, many at once."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from seedbed.policy import Saved
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.quota import Quota
+from seedbed_actor.envs.registry import make_group
+from seedbed_actor.generators import BUILDING, PLAYING, seed_globals
+from seedbed_learner import machine
+from seedbed_learner.serving.policy import LanePolicy
+from seedbed_protos.rows import Rows, legal_choices
+from seedbed_protos.settings import SettingError
+from seedbed_protos.spec import EnvSpec
+
+_MAX_ENVS = 32
+_ENDLESS_STEPS = 100_000  # an Atari game has at most 27,000
+
+
+def play(
+    saved: Saved, policy: LanePolicy, config: EnvConfig, episodes: int, seed: int
+) -> tuple[list[float], list[int]]:
+    """Returns and lengths. Shares are fixed beforehand, so short episodes are not favoured."""
+    envs = min(episodes, _MAX_ENVS)
+    slots = policy.join(envs)
+    returns: list[float] = []
+    lengths: list[int] = []
+    seed_globals(seed, BUILDING)
+    with closing(make_group(config, envs, threads=min(envs, machine.cores()))) as group:
+        saved.require_same(group.spec)
+        quota = Quota(group, episodes)
+        seed_globals(seed, PLAYING)
+        rows, since_ending = quota.reset(seed), 0
+        while True:
+            if rows.episodes is not None:
+                returns += rows.episodes.returns.tolist()
+                lengths += rows.episodes.lengths.tolist()
+            since_ending = since_ending + 1 if rows.episodes is None else 0
+            require_an_end(config, since_ending)
+            if quota.done:
+                return returns, lengths
+            rows = quota.step(
+                policy.act(slots[rows.lanes], as_received(saved.spec, rows), saved.steps).action
+            )
+
+
+def require_an_end(config: EnvConfig, steps: int) -> None:
+    """Without a time limit, a greedy policy can walk in a circle for ever."""
+    if steps > _ENDLESS_STEPS and config.max_episode_steps is None:
+        raise SettingError(
+            f"An episode of {config.id} has not ended in {_ENDLESS_STEPS:,} steps. Give it a time "
+            "limit with --env.max-episode-steps N."
+        )
+
+
+def as_received(spec: EnvSpec, rows: Rows) -> Rows:
+    """The rows as the learner would see them after the wire."""
+    return replace(
+        rows,
+        reward=rows.reward.astype(np.float32),
+        observation={
+            field.name: rows.observation[field.name].astype(field.dtype) for field in spec.fields
+        },
+        mask=None if rows.mask is None else legal_choices(spec, rows.mask.astype(bool)),
+    )

@@ -1,0 +1,125 @@
+"""Records one episode as an MP4 or a GIF."""
+
+import itertools
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+from PIL import Image
+
+from seedbed.evaluation.episodes import require_an_end
+from seedbed.policy import Policy, Saved
+from seedbed_actor.envs.building import table_of
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.loop import Table, Turn, start_episode
+from seedbed_actor.envs.registry import make_env, make_group
+from seedbed_actor.envs.translator import MASK_KEY
+from seedbed_actor.generators import BUILDING, PLAYING, seed_globals
+from seedbed_learner.serving.policy import LanePolicy
+from seedbed_learner.storage.files import replacing
+from seedbed_protos.rows import MID
+from seedbed_protos.settings import SettingError
+
+_LEAST_SIDE = 400  # pixels; players blur a smaller picture when they enlarge it
+_GIF_MAX_RATE = 50  # browsers slow down a GIF whose frames are shorter than 20 ms
+
+
+class _Episode:
+    """Gives its frames, uint8 [H, W, 3], and counts as it goes."""
+
+    def __init__(
+        self, saved: Saved, lanes: LanePolicy, table: Table, config: EnvConfig, seed: int
+    ) -> None:
+        self._config = config
+        self._saved, self._table, self._seed = saved, table, seed
+        self._policy = Policy(saved, lanes)
+        self.total, self.length = 0.0, 0
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        turns = start_episode(self._table, self._seed)
+        while True:
+            yield self._frame()
+            self.total += sum(float(turn.reward) for turn in turns) / self._table.seats
+            actions = [self._act(turn) for turn in turns if turn.kind == MID]
+            if not actions:
+                return
+            turns = self._table.play(actions)
+            self.length += 1
+            require_an_end(self._config, self.length)
+
+    def _act(self, turn: Turn) -> Any:
+        mask = turn.info.get(MASK_KEY) if self._saved.spec.masked else None
+        return self._policy.act(turn.observation, float(turn.reward), mask, turn.seat)
+
+    def _frame(self) -> np.ndarray:
+        try:
+            frame = np.asarray(self._table.env.render())
+        except NotImplementedError:
+            frame = np.empty(0)
+        if frame.ndim != 3 or frame.shape[2] < 3:
+            raise SettingError("This environment gives no picture when it is rendered.")
+        if frame.dtype.kind == "f":
+            frame = np.rint(255 * frame.clip(0, 1))
+        return frame[:, :, :3].astype(np.uint8)
+
+
+def record(
+    saved: Saved, lanes: LanePolicy, config: EnvConfig, seed: int, path: Path
+) -> dict[str, Any]:
+    write = {".mp4": _write_mp4, ".gif": _write_gif}.get(path.suffix.lower())
+    if write is None:
+        raise SettingError(f"--video takes a file that ends in .mp4 or .gif, not {path}.")
+    with closing(make_group(config, 1)) as group:
+        saved.require_same(group.spec)
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card
+    seed_globals(seed, BUILDING)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a missing mode, which `_frame` names
+            env = make_env(config, "rgb_array")
+        with closing(env), replacing(path) as partial:
+            episode = _Episode(saved, lanes, table_of(config, env), config, seed)
+            seed_globals(seed, PLAYING)
+            write(episode, env.metadata.get("render_fps") or 30, partial)
+    except (SettingError, DependencyNotInstalled) as error:
+        raise SettingError(f"Cannot record --video. {error}") from None
+    return {"file": str(path), "return": episode.total, "length": episode.length}
+
+
+def _write_mp4(frames: Iterable[np.ndarray], rate: float, path: Path) -> None:
+    pictures = map(_enlarged, frames)
+    first = next(pictures)
+    with av.open(str(path), "w", "mp4", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001))
+        # The one pixel format that every player takes, and it needs even sides.
+        stream.pix_fmt = "yuv420p"
+        stream.width, stream.height = (side + side % 2 for side in first.size)
+        stream.options = {"preset": "veryfast"}
+        for picture in itertools.chain([first], pictures):
+            padded = np.asarray(picture.crop((0, 0, stream.width, stream.height)))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(padded, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _write_gif(frames: Iterable[np.ndarray], rate: float, path: Path) -> None:
+    stride = math.ceil(rate / _GIF_MAX_RATE)
+    # At the environment's own size, since Pillow holds every frame until the last.
+    pictures = map(Image.fromarray, itertools.islice(frames, 0, None, stride))
+    milliseconds = 10 * round(100 * stride / rate)
+    next(pictures).save(
+        path, "GIF", save_all=True, append_images=pictures, duration=milliseconds, loop=0
+    )
+
+
+def _enlarged(frame: np.ndarray) -> Image.Image:
+    height, width, _ = frame.shape
+    factor = math.ceil(_LEAST_SIDE / max(height, width))
+    size = (width * factor, height * factor)
+    return Image.fromarray(frame).resize(size, Image.Resampling.NEAREST)
