@@ -66,6 +66,8 @@ def resume(path: str | os.PathLike[str], flags: Layer) -> Run:
         raise SettingError(
             "--out does not apply to resume; to branch a run, copy its folder first."
         )
+    if "start_from" in flags:
+        raise SettingError("--start-from does not apply to resume; it begins a new run.")
     launch = read_launch(path)
     # Nothing else is taken on the folder's word, least of all which modules to import.
     remembered = {
@@ -81,13 +83,13 @@ def start(command: str, flags: Layer) -> Run:
     device = choose_device(plan.settings.run.device, team.local_rank(plan))
     with ExitStack() as stack:
         folder = stack.enter_context(closing(RunFolder(plan.path, plan.launch.resume)))
-        launch = Launch(command, plan.remembered_flags, plan.restarts)
+        launch = Launch(command, plan.remembered_flags, plan.restarts, plan.started_from)
         on_ray = stack.enter_context(closing(_join_ray(plan))) if plan.launch.ray else None
         plan = on_ray.plan if on_ray else plan
         # Left after the learner: the others go only once it has let them.
         followers = stack.enter_context(closing(team.Followers(plan)))
         learner = stack.enter_context(
-            Learner(plan.settings, device, folder, launch, plan.actor_envs)
+            Learner(plan.settings, device, folder, launch, plan.actor_envs, plan.start)
         )
         if summary := learner.summary_if_finished():
             followers.dismiss()

@@ -1,5 +1,6 @@
 """Works out everything about a run before it starts."""
 
+import math
 import os
 import re
 import secrets
@@ -10,19 +11,23 @@ from pathlib import Path
 
 from seedbed.conflicts import require_no_conflict
 from seedbed.on_ray import require_ray
+from seedbed.policy import read_policy
 from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import LIMITS, Layer, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, load_preset
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
 from seedbed.settings.values import build, convert, field_types
+from seedbed.starting_policy import inherited_settings, require_same_spaces
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import is_atari
 from seedbed_actor.envs.translator import Translator
 from seedbed_actor.probe import Probe
 from seedbed_learner import machine
 from seedbed_learner.agents.catalogue import require_fit
+from seedbed_learner.agents.config import BuiltInConfig
 from seedbed_learner.config import Settings
 from seedbed_learner.storage import run_folder
+from seedbed_learner.storage.checkpoints import Checkpoints, SavedPolicy
 from seedbed_learner.storage.files import FORMAT_VERSION, require_known_format
 from seedbed_learner.team.collective import is_under_torchrun
 from seedbed_protos.channel import divide
@@ -43,6 +48,8 @@ class Plan:
     restarts: int
     shards: ReplayLaunchConfig
     notes: list[str]  # for the user, about what was chosen
+    start: SavedPolicy | None = None  # whose weights the run begins with
+    started_from: str | None = None  # its fingerprint, which a resumed run keeps
     auto_actors: bool = False
     cluster_cpus: int | None = None  # that Ray has for actors, once it has been asked
 
@@ -99,28 +106,36 @@ def _make_plan(command: str, flags: Layer, given: Layer) -> Plan:
         raise SettingError("--resume needs the run's folder: add --out DIR.")
     if launch.out and launch.resume and run_folder.holds_run(Path(launch.out)):
         return _plan_resume(command, launch, shards, Path(launch.out), given)
+    return _plan_new(command, launch, shards, given)
 
-    agent, env_id = given.get("agent", {}).get("name"), given.get("env", {}).get("id")
+
+def _plan_new(command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, given: Layer) -> Plan:
+    start = read_policy(Path(launch.start_from)) if launch.start_from else None
+    inherited = inherited_settings(start, given, launch.allow_module) if start else {}
+    named = merged(inherited, given)
+    agent, env_id = named.get("agent", {}).get("name"), named.get("env", {}).get("id")
     if not (isinstance(agent, str) and isinstance(env_id, str) and agent and env_id):
         raise SettingError(
             f"Name an agent and an environment, as in `seedbed {command} dqn CartPole-v1`, "
             "or give a --config with [agent] name and [env] id."
         )
     require_known(given, agent)
-    named = load_preset(agent, launch.preset or choose_preset(agent, env_id, None))
-    spec, notes = _probe(command, merged(named, given))
+
+    def layer_with(preset: str) -> Layer:
+        """A policy's settings outrank a preset, unless the user has named that."""
+        below = [load_preset(agent, preset), inherited]
+        return merged(*(below[::-1] if launch.preset else below), given)
+
+    spec, notes = _probe(command, layer_with(launch.preset or choose_preset(agent, env_id, None)))
     preset = launch.preset or choose_preset(agent, env_id, spec)
-    settings = to_settings(merged(load_preset(agent, preset), given), given)
+    settings = to_settings(layer_with(preset), given)
+    if start and spec:
+        require_same_spaces(start, spec)
     path = Path(launch.out) if launch.out else _new_folder(agent, env_id)
-    return Plan(
-        command,
-        launch,
-        path,
-        settings,
-        0,
-        shards,
-        [f"{agent} on {env_id}, preset {preset}", *notes],
-    )
+    source = f"from {launch.start_from}" if start else f"preset {preset}"
+    notes = [f"{agent} on {env_id}, {source}", *notes, *_annealing_notes(settings)]
+    origin = start.fingerprint() if start else None
+    return Plan(command, launch, path, settings, 0, shards, notes, start, origin)
 
 
 def with_config(flags: Layer) -> Layer:
@@ -168,10 +183,20 @@ def _plan_resume(
     preset = load_preset(agent, launch.preset) if launch.preset else {}
     layer = merged(stored, preset, given)
     require_known(layer, agent)
-    restarts = run_folder.read_launch(path).restarts + 1
-    return Plan(
-        command, launch, path, to_settings(layer, given), restarts, shards, [f"Resuming {path}"]
-    )
+    earlier = run_folder.read_launch(path)
+    is_unsaved = launch.start_from and not Checkpoints(path).folders("latest")
+    start = read_policy(Path(launch.start_from or "")) if is_unsaved else None
+    settings = to_settings(layer, given)
+    notes = [f"Resuming {path}", *_annealing_notes(settings)]
+    origin = start.fingerprint() if start else earlier.started_from
+    return Plan(command, launch, path, settings, earlier.restarts + 1, shards, notes, start, origin)
+
+
+def _annealing_notes(settings: Settings) -> list[str]:
+    end = settings.agent.anneal_steps if isinstance(settings.agent, BuiltInConfig) else None
+    if end is None or (settings.run.steps or math.inf) <= end:
+        return []
+    return [f"The learning rate is 0 from step {end:,}. To learn on, raise --agent.anneal-steps."]
 
 
 def _probe(command: str, layer: Layer) -> tuple[EnvSpec | None, list[str]]:

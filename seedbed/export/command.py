@@ -1,0 +1,46 @@
+"""The flags of `seedbed export`."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from seedbed.policy import PolicyFlags, Saved, read_policy
+from seedbed.settings.flags import one_name, read_flags
+from seedbed_learner.storage.checkpoints import write_checked
+from seedbed_protos.settings import SettingError, setting
+
+
+@dataclass(frozen=True)
+class ExportFlags(PolicyFlags):
+    out: str | None = setting(
+        None, "FILE.onnx for a model; a name with no ending for a policy folder."
+    )
+
+
+def run(words: list[str], usage: str) -> None:
+    names, flags = read_flags(words, usage, ExportFlags)
+    source = Path(one_name(names, usage))
+    if not flags.out:
+        raise SettingError("Add --out FILE.onnx for a model, or --out DIR for a policy folder.")
+    out = Path(flags.out)
+    if out.suffix.lower() == ".onnx":
+        if not find_spec("onnxscript"):
+            raise SettingError(
+                "ONNX needs an extra. In Seedbed's checkout, run: pip install '.[export]'"
+            )
+        from seedbed.export.onnx_file import write_model
+
+        signature = write_model(Saved(source, flags.checkpoint, flags.allow_module), out)
+        print(f"Wrote {out}.", signature, sep="\n")
+    elif out.suffix[1:2].isalpha():
+        raise SettingError(
+            f"Seedbed writes no {out.suffix} file. Give --out FILE.onnx, or a folder's name "
+            "without such an ending."
+        )
+    else:
+        policy = read_policy(source, flags.checkpoint)
+        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+            raise SettingError(f"{out} exists already. Choose another --out, or remove it.")
+        out = out.resolve()
+        write_checked(out, policy.to_files(), out.with_name(f".{out.name}.partial"))
+        print(f"Wrote the policy of step {policy.steps:,} to the folder {flags.out}.")

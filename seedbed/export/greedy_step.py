@@ -1,0 +1,97 @@
+"""`Policy.act` as one pure function of tensors, which torch can export."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from seedbed.export.observations import LeafEncoder
+from seedbed.policy import Saved
+from seedbed_actor.envs.translator import Translator
+from seedbed_learner.agents.interface import Acting
+from seedbed_learner.batches import Inputs
+
+_EXAMPLE_ROWS = 3  # torch would take a batch of 0 or 1 for a constant
+
+
+class GreedyStep(nn.Module):
+    """The state, float32 [B, width], is the agent's own and then each field's earlier frames."""
+
+    def __init__(self, saved: Saved) -> None:
+        super().__init__()
+        self.network = saved.agent.network
+        self._agent, self._spec, self._steps = saved.agent, saved.spec, saved.steps
+        translator = Translator(saved.spec)
+        self._encoders = {
+            _input_name(field.name, len(saved.spec.fields)): LeafEncoder(leaf, field)
+            for leaf, field in translator.observation_leaves
+        }
+        earlier = [(saved.spec.stack - 1) * math.prod(field.shape) for field in saved.spec.fields]
+        self._state_widths = [saved.agent.state_size, *earlier]
+        leaves, actions = translator.action_leaves, saved.spec.actions
+        self._action_shape = leaves[0].shape if len(leaves) == 1 else actions.shape
+        self._first_choices = [start for leaf in leaves for start in leaf.start]
+
+    @property
+    def outputs(self) -> list[str]:
+        return ["action", "next_state"] if sum(self._state_widths) else ["action"]
+
+    def example(self) -> dict[str, Tensor]:
+        """All that an agent may read, by the name that the model gives it."""
+        actions = self._spec.actions
+        kinds = {name: (encoder.shape, encoder.dtype) for name, encoder in self._encoders.items()}
+        if self._spec.masked:
+            kinds["mask"] = (actions.size,), torch.bool
+        action_dtype = torch.int64 if actions.choices else torch.float32
+        kinds["previous_action"] = self._action_shape, action_dtype
+        kinds["previous_reward"] = (), torch.float32
+        kinds["first"] = (), torch.bool
+        if width := sum(self._state_widths):
+            kinds["state"] = (width,), torch.float32
+        return {
+            name: torch.ones(_EXAMPLE_ROWS, *shape, dtype=dtype)
+            for name, (shape, dtype) in kinds.items()
+        }
+
+    def forward(self, given: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        rows, actions = next(iter(given.values())).shape[0], self._spec.actions
+        memory, *earlier = given.get("state", torch.zeros(rows, 0)).split(self._state_widths, 1)
+        observation, kept = self._stacked(given, earlier)
+        start = torch.tensor(self._first_choices).reshape(actions.shape) if actions.choices else 0
+        previous_action = given["previous_action"].reshape(rows, *actions.shape) - start
+        inputs = Inputs(
+            observation,
+            given.get("mask"),
+            previous_action,
+            given["previous_reward"],
+            given["first"],
+        )
+        acting = Acting(inputs, memory, greedy=True, steps=self._steps, spread=torch.zeros(rows))
+        decision = self._agent.act(self.network, acting)
+        if actions.choices:
+            action = decision.action.long() + start
+        else:
+            action = decision.action.float().clamp(*torch.tensor([actions.low, actions.high]))
+        action = action.reshape(rows, *self._action_shape)
+        if "state" not in given:
+            return (action,)
+        parts = [memory if decision.state is None else decision.state] * bool(memory.shape[1])
+        return action, torch.cat([*parts, *kept], 1)
+
+    def _stacked(
+        self, given: dict[str, Tensor], earlier: list[Tensor]
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The observation as the agent takes it, and the frames that the next step will need."""
+        observation, kept = {}, []
+        for (name, encoder), frames in zip(self._encoders.items(), earlier, strict=True):
+            field, values = encoder.field, encoder(given[name])
+            if self._spec.stack > 1:
+                joined = torch.cat([frames, values.flatten(1).float()], 1)
+                kept.append(joined[:, math.prod(field.shape) :])
+                values = joined.unflatten(1, field.stacked(self._spec.stack).shape).to(values.dtype)
+            observation[field.name] = values
+        return observation, kept
+
+
+def _input_name(field: str, fields: int) -> str:
+    return "observation" if fields == 1 else f"observation.{field}"

@@ -1,0 +1,49 @@
+"""`--start-from`: the settings that a new run takes from a policy."""
+
+from collections.abc import Collection
+
+from seedbed.settings.layers import Layer
+from seedbed.settings.resolve import require_allowed_agent
+from seedbed_actor.envs.registry import ATARI_SETTINGS, is_atari
+from seedbed_learner.storage.checkpoints import SavedPolicy
+from seedbed_protos.settings import SettingError
+from seedbed_protos.spec import EnvSpec
+from seedbed_protos.user_modules import require_allowed
+
+_SHAPING = ("stack", "image_size", "image_layout")
+_OF_THE_MACHINE = ("storage", "max_bytes")
+
+
+def inherited_settings(policy: SavedPolicy, given: Layer, allowed: Collection[str]) -> Layer:
+    """Its algorithm and its view of the environment, but not its seed or its machine."""
+    stored, given_agent = policy.settings, given.get("agent", {})
+    agent, env = stored["agent"], stored["env"]
+    if (name := given_agent.get("name", agent["name"])) != agent["name"]:
+        raise SettingError(f"--start-from names a policy of {agent['name']}, not of {name}.")
+    unnamed = {key: value for key, value in agent.items() if key not in given_agent}
+    require_allowed_agent({"agent": unnamed}, allowed)
+    env_id = given.get("env", {}).get("id")
+    if env_id is None:
+        require_allowed(env["id"], allowed)
+    elif env_id != env["id"]:
+        are_atari = is_atari(str(env_id)) and is_atari(env["id"])
+        env = {key: env[key] for key in (*_SHAPING, *ATARI_SETTINGS * are_atari)}
+    layer = {"envs": stored["envs"], "agent": agent, "env": env, "eval": stored["eval"]}
+    if stored["steps"] != "none":  # its schedules are made for that budget
+        layer["steps"] = stored["steps"]
+    if replay := stored.get("replay"):
+        layer["replay"] = {key: replay[key] for key in replay if key not in _OF_THE_MACHINE}
+    return layer
+
+
+def require_same_spaces(policy: SavedPolicy, spec: EnvSpec) -> None:
+    for what, was, now in (
+        ("observation", policy.spec.stacked_fields, spec.stacked_fields),
+        ("actions", policy.spec.actions.choices, spec.actions.choices),
+        ("number of actions", policy.spec.actions.size, spec.actions.size),
+    ):
+        if was != now:
+            raise SettingError(
+                f"The policy of --start-from does not fit this environment's {what}: it was "
+                f"trained on {was}, and would get {now}."
+            )
