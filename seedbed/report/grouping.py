@@ -1,0 +1,72 @@
+"""Decides which runs are seeds of one experiment, and names their agent and their task."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seedbed.report.runs import Record
+from seedbed.settings.layers import LIMITS, TABLES
+
+# These say how long, where or how closely watched a run was, not what it did.
+_INCIDENTAL = (
+    *LIMITS,
+    *("seed", "device", "actors", "learners", "deterministic", "checkpoint_seconds"),
+    *("eval.episodes", "eval.interval", "env.timeout", "agent.diagnostics_interval"),
+    *("replay.shards", "replay.storage", "replay.max_bytes", "replay.save"),
+)
+# These change what an agent is shown of its task, but not how that is scored.
+_PREPROCESSING = ("env.stack", "env.image_size", "env.image_layout", "env.life_signal")
+
+
+@dataclass
+class Group:
+    differences: dict[str, Any]  # the settings that tell it from others of its name
+    records: list[Record]
+
+
+def by_task(records: Sequence[Record]) -> dict[str, Group]:
+    return _split(records, "env.id")
+
+
+def by_agent(records: Sequence[Record]) -> dict[str, Group]:
+    """Of one task, since an agent's preset differs from task to task."""
+    return _split(records, "agent.name")
+
+
+def _split(records: Sequence[Record], name_key: str) -> dict[str, Group]:
+    """Runs that differ in a setting are kept apart, under names that show the difference."""
+    namesakes = defaultdict(list)
+    for record in records:
+        settings = _flat(record, of_task=name_key == "env.id")
+        namesakes[settings[name_key]].append((record, settings))
+    groups: dict[str, Group] = {}
+    for name, pairs in namesakes.items():
+        keys = sorted({key for _, settings in pairs for key in settings})
+        varied = [key for key in keys if len({_text(each.get(key)) for _, each in pairs}) > 1]
+        for record, settings in pairs:
+            differences = {key: settings.get(key) for key in varied}
+            shown = ", ".join(f"{key}={_text(value)}" for key, value in differences.items())
+            label = f"{name} ({shown})" if shown else name
+            groups.setdefault(label, Group(differences, [])).records.append(record)
+    return dict(sorted(groups.items()))
+
+
+def _flat(record: Record, of_task: bool) -> dict[str, Any]:
+    flat = {key: value for key, value in record.settings.items() if key not in TABLES}
+    flat["start_from"] = record.started_from
+    for table in TABLES:
+        flat |= {f"{table}.{key}": value for key, value in record.settings.get(table, {}).items()}
+    return {
+        key: None if value == "none" else value
+        for key, value in flat.items()
+        if key not in _INCIDENTAL
+        and of_task == (key.startswith("env.") and key not in _PREPROCESSING)
+    }
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)

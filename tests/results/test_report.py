@@ -1,0 +1,209 @@
+"""`seedbed report`, on folders whose right figures are known and on a live run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+
+from launching import SUPPORT, latest, wait_for
+from seedbed.references import ATARI_5_WEIGHTS, human_reference
+from seedbed_learner.storage.run_folder import write_final_evaluation
+
+
+def write_run(agent, env, seed, score, steps=1_000, env_settings=None, **agent_settings):
+    """At 100 steps a second, with a return that rises evenly from 0 to `score`."""
+    path = Path("runs", str(len(list(Path("runs").glob("*")))))
+    path.mkdir(parents=True)
+    settings = {
+        "agent": {"name": agent, **agent_settings},
+        "env": {"id": env, **(env_settings or {})},
+    }
+    (path / "config.toml").write_text(tomli_w.dumps({"seed": seed, "steps": steps} | settings))
+    launch = {"format_version": 1, "command": "train", "flags": {}, "restarts": 0}
+    (path / "launch.json").write_text(json.dumps(launch))
+    (path / "summary.json").write_text('{"stop_reason": "steps"}')
+    (path / "episodes.csv").write_text("step,return,length\n")
+    append(path, range(10, steps + 1, 10), lambda step: score * step / steps)
+    return path
+
+
+def append(path, steps, return_at):
+    with (
+        (path / "progress.jsonl").open("a") as progress,
+        (path / "episodes.csv").open("a") as episodes,
+    ):
+        for step in steps:
+            line = {"steps": step, "seconds": step / 100, "frames": 4 * step, "eval_return": None}
+            line |= {"mean_return": return_at(step), "frames_per_second": 400}
+            print(json.dumps(line), file=progress)
+            print(step, return_at(step), 10, sep=",", file=episodes)
+
+
+@pytest.fixture
+def report(command):
+    return lambda *flags: command("report", "runs", "--json", *flags)
+
+
+@pytest.fixture
+def two_agents():
+    for agent, share in (("dqn", 1), ("ppo", 2)):
+        for game in ATARI_5_WEIGHTS:
+            low, high = human_reference(game)
+            for seed in range(3):
+                write_run(agent, game, seed, low + (high - low) * (share + (seed - 1) / 10))
+
+
+def test_figures_across_atari_games(two_agents, report):
+    figures = report()
+    assert figures["notes"] == []
+    assert figures["aggregates"]["ppo"]["iqm"]["value"] == pytest.approx(2)
+    assert figures["aggregates"]["dqn"]["optimality_gap"]["value"] == pytest.approx(0.1 / 3)
+    low, high = figures["aggregates"]["dqn"]["mean"]["interval"]
+    assert 0.9 < low < 1 < high < 1.1
+    assert [(pair["agent"], pair["value"]) for pair in figures["improvements"]] == [
+        ("dqn", 0),
+        ("ppo", 1),
+    ]
+    assert figures["atari_5"]["dqn"]["value"] == pytest.approx((101**0.9653 - 1) / 100)
+    assert not Path("report.html").exists()
+
+
+def test_the_page_shows_them_and_fetches_nothing(two_agents, command, browser, tmp_path):
+    write_run("dqn", "<b>$odd_$</b>", 0, 5)
+    assert "Too few seeds" in command("report", "runs")
+    page, fetched = browser.new_page(), []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert [url for url in fetched if not url.startswith("data:")] == [page.url]
+    assert page.locator("#aggregates tr").nth(2).inner_text().startswith("ppo\t2 (1.9")
+    assert page.locator("#atari-5 tr").count() == 2
+    assert "dqn on <b>$odd_$</b> has 1" in page.locator("#notes").inner_text()
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 3 + 6
+    assert all(widths)
+
+
+def test_curves_follow_steps_and_seconds_as_far_as_every_seed_has_come(report):
+    for seed, steps in enumerate((1_000, 2_000, 4_000)):
+        write_run("dqn", "A", seed, (seed + 1) * steps, steps)
+    figures = report()
+    curves = figures["tasks"]["A"]["agents"]["dqn"]["curves"]
+    for name, slope in (("return_by_steps", 1), ("return_by_seconds", 100)):
+        x = np.array(curves[name]["x"])
+        assert 950 < x[-1] * slope <= 1_000
+        np.testing.assert_allclose(curves[name]["mean"], 2 * slope * x)
+        np.testing.assert_allclose(curves[name]["interval"], [slope * x, 3 * slope * x])
+    assert set(curves["frames_per_second_by_seconds"]["mean"]) == {400}
+    assert {run["frames_per_second"] for run in figures["runs"]} == {400}
+
+
+def test_work_that_a_crash_undid_and_half_written_lines_are_left_out(report):
+    path = write_run("dqn", "A", 0, 1, steps=500)
+    append(path, range(510, 900, 10), lambda step: 1_000)
+    append(path, range(505, 700, 10), lambda step: 1)
+    (path / "summary.json").unlink()
+    for name, part in (("progress.jsonl", '{"steps": 7'), ("episodes.csv", "705,99999")):
+        with (path / name).open("a") as file:
+            file.write(part)
+    figures = report()
+    assert max(figures["tasks"]["A"]["agents"]["dqn"]["curves"]["return_by_steps"]["mean"]) == 1
+    assert (figures["runs"][0]["steps"], figures["runs"][0]["stop_reason"]) == (695, None)
+
+
+def test_runs_with_other_settings_are_not_taken_for_seeds(report):
+    write_run("dqn", "A", 0, 1, n_step=1)
+    write_run("dqn", "A", 1, 2, steps=500, n_step=1, diagnostics_interval=5)
+    write_run("dqn", "A", 0, 3, n_step=3)
+    write_run("dqn", "B", 0, 4, env_settings={"kwargs": {"size": 4}})
+    write_run("dqn", "B", 0, 5, env_settings={"kwargs": {"size": 8}})
+    assert {
+        (name, agent): seeds["scores"]
+        for name, task in report()["tasks"].items()
+        for agent, seeds in task["agents"].items()
+    } == {
+        ("A", "dqn (agent.n_step=1)"): [1, 2],
+        ("A", "dqn (agent.n_step=3)"): [3],
+        ('B (env.kwargs={"size": 4})', "dqn"): [4],
+        ('B (env.kwargs={"size": 8})', "dqn"): [5],
+    }
+
+
+def test_only_tasks_of_every_agent_are_pooled_and_references_can_be_given(report):
+    for agent, env, score in (("dqn", "A", 10), ("ppo", "A", 30), ("ppo", "B", 1_000)):
+        write_run(agent, env, 0, score)
+    Path("references.csv").write_text("env,low,high\nA,-10,90\n")
+    figures = report("--references=references.csv")
+    assert figures["common_tasks"] == ["A"]
+    assert figures["aggregates"]["ppo"]["mean"] == {"value": 0.4, "interval": None}
+    assert figures["tasks"]["B"]["reference"] is None
+    assert any(note.startswith("Left out") and note.endswith(": B.") for note in figures["notes"])
+
+
+def test_a_stray_run_does_not_cost_the_others_their_comparison(two_agents, report):
+    write_run("btr", "ALE/Phoenix-v5", 0, 1)
+    figures = report()
+    assert (list(figures["aggregates"]), len(figures["common_tasks"])) == (["dqn", "ppo"], 5)
+    assert any(note.startswith("Left out") and note.endswith(": btr.") for note in figures["notes"])
+
+
+def test_the_runs_own_range_ranks_agents_but_does_not_flatter_a_lone_one(report):
+    write_run("dqn", "A", 0, 400)
+    assert report()["aggregates"] == {}
+    write_run("ppo", "A", 0, 1_000)
+    assert report()["tasks"]["A"]["reference"] == {"low": 10, "high": 1_000, "source": "runs"}
+
+
+def test_stopped_runs_other_budgets_and_repeated_seeds_are_noted(report):
+    write_run("dqn", "A", 0, 1, steps=10_000)
+    write_run("dqn", "A", 0, 1, steps=10_000)
+    (write_run("dqn", "A", 1, 1, steps=20) / "summary.json").write_text('{"stop_reason": "signal"}')
+    figures = report()
+    for words in ("runs/2 (signal)", "different budgets", "A seed is repeated"):
+        assert any(words in note for note in figures["notes"])
+    curve = figures["tasks"]["A"]["agents"]["dqn"]["curves"]["return_by_steps"]
+    assert curve["x"][-1] > 9_000
+    assert len(curve["runs"]) == 3
+
+
+def test_a_final_evaluation_counts_until_the_run_goes_on(report):
+    path = write_run("dqn", "A", 0, 1)
+    write_final_evaluation(path, {"mean_return": 7})
+    assert report()["runs"][0]["score"] == 7
+    launch = path / "launch.json"
+    launch.write_text(json.dumps(json.loads(launch.read_text()) | {"restarts": 1}))
+    assert report()["runs"][0]["score"] == 1
+
+
+def test_a_run_that_has_logged_nothing_and_an_old_one_have_pages(command):
+    write_run("dqn", "A", 0, 1, steps=0)
+    assert "No score yet: runs/0" in command("report", "runs")
+    assert "Wrote" in command("report", SUPPORT.parent / "fixtures")
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("", "Name one or more runs"),
+        ("runs missing", "no such folder"),
+        ("runs --out runs/0/config.toml", "ends in .html"),
+        ("runs --references runs/0/episodes.csv", "Line 2 of"),
+        ("runs --references missing.csv", "Cannot read missing.csv"),
+    ],
+)
+def test_wrong_words_are_named(command, words, problem):
+    write_run("dqn", "A", 0, 1)
+    assert problem in command("report", *words.split(), status=2)
+
+
+def test_a_live_run_is_reported_with_its_diagnostics(start, command, out):
+    flags = ("--steps=1e9", "--agent.diagnostics-interval=5", "--eval.interval=500")
+    run = start("train", "dqn", "CartPole-v1", *flags, "--out", out)
+    wait_for(lambda: latest(out, "eval_return") and latest(out, "updates") > 10)
+    figures = command("report", out, "--json", "--out=live.html")
+    assert run.process.poll() is None
+    assert figures["runs"][0]["score_source"] == "eval_return"
+    curves = figures["tasks"]["CartPole-v1"]["agents"]["dqn"]["curves"]
+    assert {"action_gap_by_steps", "policy_churn_by_steps", "dormant_share_by_steps"} < set(curves)
+    assert "running, or crashed" in Path("live.html").read_text()
