@@ -52,6 +52,12 @@ def total_cpus(only_on: str | None = None) -> int:
     return sum(int(node["Resources"].get("CPU", 0)) for node in nodes)
 
 
+def most_cpus_of_a_node(gpus: int) -> int:
+    """Among those that have so many GPUs."""
+    fitting = [node["Resources"] for node in _nodes() if node["Resources"].get("GPU", 0) >= gpus]
+    return max((int(resources.get("CPU", 0)) for resources in fitting), default=0)
+
+
 def free_cpus() -> int:
     return int(ray.available_resources().get("CPU", 0))
 

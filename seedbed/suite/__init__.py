@@ -1,0 +1,1 @@
+"""`seedbed suite`: one agent over environments and seeds."""

@@ -1,0 +1,150 @@
+"""Lays a suite out as runs, and checks its settings before the first begins."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from seedbed.plan import make_plan
+from seedbed.references import ATARI_5_WEIGHTS, atari_references
+from seedbed.settings.layers import LIMITS, Layer, merged
+from seedbed.settings.values import convert, flag
+from seedbed_learner.storage.files import FORMAT_VERSION, replace_text, require_known_format
+from seedbed_learner.storage.run_folder import holds_run, read_final_evaluation
+from seedbed_protos.settings import SettingError
+
+_SETTINGS_FILE = "suite.json"
+_NOT_FOR_SUITES = {
+    "resume": "a suite always goes on where it stopped",
+    "listen": "each run takes a free port",
+    "metrics": "each run takes a free port",
+    "replay.addresses": "each run has a replay of its own",
+    "replay.on_ray": "each run has a replay of its own",
+}
+# These may change while a suite is under way, and its runs still compare.
+_FREE = (
+    *LIMITS,
+    *("actors", "learners", "device", "checkpoint_seconds", "allow_module", "env.timeout"),
+    *("replay.max_bytes", "replay.storage", "replay.shards", "replay.save"),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, and the evaluation that follows it."""
+
+    name: str
+    out: str  # absolute
+    flags: Layer  # train's
+    episodes: int
+    modules: list[str]  # that the user has named
+
+    @property
+    def log(self) -> Path:
+        return Path(f"{self.out}.log")
+
+    @property
+    def settings_file(self) -> Path:
+        return Path(self.out).parents[1] / _SETTINGS_FILE
+
+    @property
+    def asked(self) -> Layer:
+        """What would have to be done again if it changed."""
+        limits = {key: convert(self.flags.get(key), float | None, flag(key)) for key in LIMITS}
+        return limits | {"episodes": self.episodes}
+
+    def is_done(self) -> bool:
+        evaluation = read_final_evaluation(Path(self.out))
+        return evaluation is not None and evaluation["asked"] == self.asked
+
+
+def expand(name: str) -> list[str]:
+    """The environments of a named suite, or else the one that it names."""
+    suites = {"atari-5": list(ATARI_5_WEIGHTS), "atari-57": list(atari_references())}
+    return suites.get(name.lower(), [name])
+
+
+def lay_out(
+    agent: str, names: list[str], flags: Layer, out: Path, seeds: int, episodes: int
+) -> list[Job]:
+    """Seed by seed, so that a suite that is cut short has covered every environment."""
+    envs = list(dict.fromkeys(env for name in names for env in expand(name)))
+    if len(set(map(_folder_name, envs))) < len(envs):
+        raise SettingError("Two of these environments would share a folder; run them apart.")
+    _refuse_unsuited(flags)
+    folder = out.absolute() / _folder_name(agent)
+    modules: dict[str, list[str]] = {}
+    for name in names:
+        # A named suite's games take the same settings, so one stands for them all.
+        plan = make_plan("train", _for_run(flags, agent, expand(name)[0]))
+        named = [agent, name, *map(str, flags.get("agent", {}).values())]
+        own = [each.partition(":")[0] for each in named if ":" in each]
+        modules |= {env: [*plan.launch.allow_module, *own] for env in expand(name)}
+    if "start_from" in flags:
+        flags = flags | {"start_from": str(Path(flags["start_from"]).absolute())}
+    # As the last plan has converted them, so that 1e-3 and 0.001 are the same.
+    typed = _flat(json.loads(json.dumps(plan.settings.to_tree())))
+    settings = {key: typed.get(key, value) for key, value in _flat(flags).items()}
+    flags = flags | _hold_to_first_settings(folder, settings)
+    return [
+        Job(
+            f"{env}, seed {seed}",
+            str(folder / _folder_name(env) / f"seed-{seed}"),
+            _for_run(flags, agent, env) | {"seed": seed},
+            episodes,
+            modules[env],
+        )
+        for seed in range(seeds)
+        for env in envs
+    ]
+
+
+def _for_run(flags: Layer, agent: str, env: str) -> Layer:
+    return merged(flags, {"agent": {"name": agent}, "env": {"id": env}})
+
+
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip(".")
+
+
+def _flat(flags: Layer) -> Layer:
+    flat: Layer = {}
+    for key, value in flags.items():
+        inner = value if isinstance(value, dict) else {"": value}
+        flat |= {f"{key}.{name}".rstrip("."): each for name, each in inner.items()}
+    return flat
+
+
+def _refuse_unsuited(flags: Layer) -> None:
+    flat = _flat(flags)
+    for key in filter(flat.__contains__, _NOT_FOR_SUITES):
+        raise SettingError(f"{flag(key)} does not apply to a suite: {_NOT_FOR_SUITES[key]}.")
+    if flags.get("actors") == "auto":
+        raise SettingError("--actors auto does not apply to a suite: use --cores N.")
+
+
+def _hold_to_first_settings(folder: Path, given: Layer) -> Layer:
+    """Else finished runs would pass for runs with new settings. Returns the limits that apply."""
+    path = folder / _SETTINGS_FILE
+    settings = {key: given[key] for key in given if key not in (*_FREE, "agent.name", "env.id")}
+    limits = {key: given[key] for key in LIMITS if key in given}
+    if path.exists() and any(map(holds_run, folder.glob("*/seed-*"))):
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise SettingError(f"{path} is not valid JSON: {error}") from error
+        require_known_format(stored.get("format_version"), path)
+        was, limits = stored["settings"], limits or stored["limits"]
+        for key in sorted(settings.keys() | was.keys()):
+            if settings.get(key) != was.get(key):
+                raise SettingError(
+                    f"The runs in {folder} began with {flag(key)} {was.get(key, 'unset')}, not "
+                    f"{settings.get(key, 'unset')}. Give the same, or choose another --out."
+                )
+    stored = {"format_version": FORMAT_VERSION, "settings": settings, "limits": limits}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        replace_text(path, json.dumps(stored) + "\n")
+    except OSError as error:
+        raise SettingError(f"Cannot use {folder} for the suite: {error.strerror}.") from error
+    return limits

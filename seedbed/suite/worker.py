@@ -1,0 +1,75 @@
+"""One job in a process of its own, so that its crash or its memory costs the others nothing.
+
+Both halves are here.
+"""
+
+import os
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seedbed import launch
+from seedbed.suite.jobs import Job
+from seedbed_actor.child import ActorError, Child, serve
+from seedbed_learner import machine
+from seedbed_learner.storage.run_folder import read_summary, write_final_evaluation
+from seedbed_protos.settings import SettingError
+
+
+class Outcome(NamedTuple):
+    mean_return: float | None  # None if the job did not get to its end
+    problem: str = ""
+
+
+class Worker:
+    def __init__(self, job: Job, cores: int) -> None:
+        arguments = {"fields": asdict(job), "cores": cores}
+        arguments["threads"] = os.environ.get("OMP_NUM_THREADS")
+        self._child = Child("Its process", "seedbed.suite.worker", arguments)
+
+    def has_begun(self) -> bool:
+        return True
+
+    def outcome(self) -> Outcome | None:
+        """None while it runs."""
+        if not self._child.wait(0):
+            return None
+        try:
+            mean_return = self._child.result()
+        except (ActorError, SettingError) as error:
+            return Outcome(None, str(error))
+        return Outcome(mean_return, "It was stopped by a signal." if mean_return is None else "")
+
+    def stop(self) -> None:
+        """It saves first."""
+        self._child.terminate()
+
+    def close(self) -> None:
+        self._child.close()
+
+
+def _work(_: ExitStack, fields: dict[str, Any], cores: int, threads: str | None) -> float | None:
+    from seedbed.evaluation.command import EvalEnvFlags, EvalFlags, evaluate
+
+    job = Job(**fields)
+    if threads is None:
+        del os.environ["OMP_NUM_THREADS"]  # a child's default, which is meant for actors
+    machine.keep_to_cores(cores)
+    job.log.parent.mkdir(exist_ok=True)
+    with job.log.open("a") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    placed = {"out": job.out, "resume": True, "allow_module": job.modules}
+    earlier = read_summary(Path(job.out))  # comes back if the run has nothing left to do
+    run = launch.start("train", job.flags | placed)
+    if run.summary["stop_reason"] == "signal" and run.summary != earlier:
+        return None
+    flags = EvalFlags(episodes=job.episodes, allow_module=tuple(job.modules))
+    result = evaluate(run.path, flags, EvalEnvFlags())
+    write_final_evaluation(Path(job.out), result | {"asked": job.asked})
+    return result["mean_return"]
+
+
+if __name__ == "__main__":
+    serve(_work)

@@ -1,0 +1,111 @@
+"""`seedbed suite`, with real runs."""
+
+import json
+import signal
+
+import pytest
+
+from launching import is_gone, latest, progress, summary, wait_for
+from seedbed.suite.jobs import expand, lay_out
+
+SHORT = ("--envs=4", "--eval.episodes=0", "--episodes=3", "--cores=1")
+
+
+def evaluation(run):
+    return json.loads((run / "evaluation.json").read_text())
+
+
+def test_a_suite_goes_on_where_it_stopped(start, command, out):
+    words = ("suite", "vtrace", "CartPole-v1", "--seeds=2", "--out", out, *SHORT)
+    first, second = (out / "vtrace" / "CartPole-v1" / f"seed-{seed}" for seed in range(2))
+    endless = start(*words, "--steps=1e9")
+    wait_for(lambda: latest(first, "updates"))
+    processes = endless.children()
+    endless.signal(signal.SIGINT)
+    endless.wait()
+    assert all(map(is_gone, processes))
+    assert summary(first)["stop_reason"] == "signal"
+    assert not list(out.rglob("evaluation.json"))
+
+    before = progress(first)
+    steps = f"--steps={before[-1]['steps'] + 500}"
+    assert "0 of 2 runs are done" in command(*words, steps)
+    assert progress(first)[: len(before)] == before
+    assert (summary(first)["restarts"], summary(second)["stop_reason"]) == (1, "steps")
+    assert len(evaluation(first)["returns"]) == 3
+
+    again = command(*words, "--envs=4e0")  # the limit stays as it was last given
+    assert "2 of 2 runs are done" in again
+    assert "running" not in again
+    assert "began with --agent.discount unset" in command(*words, "--agent.discount=0.5", status=2)
+    runs = command("report", out, "--json")["runs"]
+    assert [(run["seed"], run["score"]) for run in runs] == [
+        (seed, evaluation(run)["mean_return"]) for seed, run in enumerate((first, second))
+    ]
+
+
+@pytest.mark.slow
+def test_a_failed_run_costs_the_others_nothing(start, out):
+    blocked = out / "vtrace" / "CartPole-v1" / "seed-0"
+    blocked.mkdir(parents=True)
+    (blocked / "episodes.csv").write_text("someone else's")
+    words = (
+        "suite",
+        "vtrace",
+        "CartPole-v1",
+        "learning_envs:HiddenArm",
+        "--seeds=1",
+        "--steps=300",
+    )
+    printed = start(*words, "--out", out, *SHORT).wait(status=1)
+    assert "CartPole-v1, seed 0: not finished" in printed
+    assert "learning_envs:HiddenArm, seed 0: mean return" in printed
+    (blocked / "episodes.csv").unlink()
+    assert "1 of 2 runs are done" in start(*words, "--out", out, *SHORT).wait()
+
+
+@pytest.mark.slow
+def test_a_lower_limit_finishes_a_stopped_run_and_a_kill_leaves_nothing(start, out):
+    words = ("suite", "vtrace", "CartPole-v1", "--seeds=1", "--out", out, *SHORT)
+    run = out / "vtrace" / "CartPole-v1" / "seed-0"
+    stopped = start(*words, "--steps=1e9")
+    wait_for(lambda: latest(run, "steps") > 100)
+    stopped.signal(signal.SIGTERM)
+    stopped.wait()
+    start(*words, "--steps=100").wait()
+    assert evaluation(run)["steps"] == summary(run)["steps"]
+
+    killed = start(*words, "--steps=1e9")
+    wait_for(lambda: latest(run, "restarts"))
+    processes = killed.children()
+    killed.close()
+    wait_for(lambda: all(map(is_gone, processes)), 20)
+
+
+@pytest.mark.slow
+def test_atari_5_gives_its_estimate(start, command, out):
+    flags = ("--preset=atari-cpu", "--steps=200", "--env.max-episode-steps=50", "--seeds=1")
+    start("suite", "dqn", "atari-5", "--out", out, *flags, *SHORT).wait()
+    assert list(command("report", out, "--json")["atari_5"]) == ["dqn"]
+
+
+def test_the_named_suites_are_covered_seed_by_seed(out):
+    assert set(expand("atari-5")) < set(expand("Atari-57"))
+    jobs = lay_out("dqn", ["atari-5", "atari-57"], {}, out, seeds=2, episodes=1)
+    assert [job.flags["seed"] for job in jobs] == [0] * 57 + [1] * 57
+    assert len({job.out for job in jobs}) == 114
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("dqn", "Name an agent and one or more environments"),
+        ("dqn CartPole-v1 Acrobat-v1", "Did you mean Acrobot-v1"),
+        ("dqn CartPole-v1 --agent.epochs=2", "does not apply to dqn"),
+        ("dqn CartPole-v1 --seed=2", "use --seeds N"),
+        ("dqn CartPole-v1 --listen=127.0.0.1:1", "does not apply to a suite"),
+    ],
+)
+def test_wrong_words_are_refused_before_any_run(command, out, words, problem):
+    assert problem in command("suite", *words.split(), "--out", out, status=2)
+    assert not out.exists()
