@@ -1,0 +1,1 @@
+"""`seedbed play`: Hanabi in the browser, with a trained agent as partner."""
