@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from learn_report import Results, draw, is_met, table
+from learn_report import Results, draw, draw_atari, is_met, table
 from learn_runs import Result, run
 from learn_tasks import ROOT, TASKS, Task
 
@@ -41,6 +41,7 @@ def main() -> int:
         measured[task.name] = _run_seeds(task)
         kept = _keep(task, measured[task.name], folder / "learning.jsonl")
         draw(kept, folder / "learning.png")
+        draw_atari(kept, folder / "atari.png")
         if flags.publish:
             _PAGE.write_text(_TABLE.sub(table(kept) + "\n", _PAGE.read_text()))
     print(table(measured))

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
@@ -49,8 +50,7 @@ def draw(results: Results, path: Path) -> None:
     figure = Figure(figsize=(4 * _COLUMNS, 2.7 * rows), layout="constrained")
     for index, title in enumerate(titles, 1):
         axes = figure.add_subplot(rows, _COLUMNS, index, title=title, xlabel="steps")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
+        _dress(axes)
         for task in (task for task in tasks if task.title == title):
             if task.target is not None:
                 axes.axhline(task.target, color="grey", linestyle="--", linewidth=1)
@@ -61,7 +61,36 @@ def draw(results: Results, path: Path) -> None:
     legend = figure.add_subplot(rows, _COLUMNS, len(titles) + 1)
     legend.axis("off")
     legend.legend(handles=_legend(), loc="center", ncols=2, frameon=False)
-    figure.savefig(path, dpi=80)
+    _save(figure, path, dpi=80)
+
+
+def draw_atari(results: Results, path: Path) -> None:
+    """The README's picture: each seed's curve, and its score with the time that it took."""
+    tasks = [task for task in TASKS if task.name.startswith("atari") and task.name in results]
+    if not tasks:
+        return
+    figure = Figure(figsize=(4.2 * len(tasks), 2.9), layout="constrained")
+    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
+        axes.set(title=task.title, xlabel="steps", ylabel="training return")
+        _dress(axes)
+        for result in results[task.name]:
+            colour = f"C{result.seed}"
+            axes.plot(*zip(*result.curve, strict=True), color=colour)
+            label = f"{result.fresh[0]:+.1f} after {result.seconds / 60:.1f} min"
+            axes.plot(
+                result.steps, result.fresh[0], "osD^v"[result.seed % 5], color=colour, label=label
+            )
+        axes.legend(title=f"{task.episodes} fresh games", loc="upper left")
+    _save(figure, path, dpi=100)
+
+
+def _dress(axes: Axes) -> None:
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _save(figure: Figure, path: Path, dpi: int) -> None:
+    figure.savefig(path, dpi=dpi)
     Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)  # a third of the size
 
 

@@ -71,8 +71,27 @@ _STARPILOT = Task(
     beside_random=True,
     greedy=False,
 )
+_PONG = Task(
+    "atari-pong",
+    "dqn",
+    "ALE/Pong-v5",
+    15,
+    "--target-return 17 --steps 500000",
+    seeds=2,
+    episodes=20,
+    flags="--preset atari-cpu",
+)
+_BOXING = replace(
+    _PONG,
+    name="atari-boxing",
+    env="ALE/Boxing-v5",
+    stop="--target-return 24 --steps 500000",
+    seeds=1,
+)
 
 TASKS = (
+    _PONG,
+    _BOXING,
     *(
         replace(_CARTPOLE, name=f"cartpole-{agent}", agent=agent, seeds=seeds)
         for agent, seeds in _CARTPOLE_SEEDS.items()
