@@ -15,6 +15,7 @@ from seedbed.report.figures import Json
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _COLUMNS, _WIDTH = 4, 12.0  # panels, and inches
+_FEW_POINTS = 6  # so few may lie too close together to show as a line
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _CURVE_TITLES = {
     "return_by_steps": "Training return",
@@ -102,7 +103,7 @@ class Plots:
     def _curve(self, axes: Axes, agent: str, curve: Json) -> None:
         colour = self._styles[agent]["color"]
         for run in curve["runs"]:
-            marker = "." if len(run["x"]) == 1 else ""
+            marker = "." if len(run["x"]) < _FEW_POINTS else ""
             axes.plot(run["x"], run["y"], color=colour, linewidth=0.6, alpha=0.5, marker=marker)
         self._band(axes, agent, curve["x"], curve["mean"], curve["interval"])
 
