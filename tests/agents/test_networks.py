@@ -23,6 +23,7 @@ from agent_bench import (
 )
 from seedbed_learner.agents.sequences import select
 from seedbed_learner.batches import Inputs
+from seedbed_learner.networks.convolutions import AdaptiveMaxPool
 from seedbed_learner.networks.fields import FieldReader
 from seedbed_learner.networks.memory import Memory
 from seedbed_learner.networks.noisy import Noise, NoisyLinear
@@ -121,6 +122,12 @@ def test_what_all_frames_share_counts_a_fifth():
     change -= change.mean(1, keepdim=True)
     expected = torch.conv2d(still / 5 + change, layer.weight, layer.bias)
     assert_close(layer(still + change), expected)
+
+
+@pytest.mark.parametrize("sides", [(11, 11), (15, 18), (6, 7)])
+def test_the_pool_that_is_exported_equals_torchs(sides):
+    pool, image = AdaptiveMaxPool(6, 6), torch.randn(2, 3, *sides)
+    assert pool._by_slices(image).equal(pool(image))
 
 
 def test_every_field_reaches_the_features():

@@ -1,5 +1,6 @@
 """The built-in image torsos. Each maps float [B, C, H, W] to [B, C', H', W']."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -66,10 +67,21 @@ class AdaptiveMaxPool(nn.Module):
         self.sides = (height, width)
 
     def forward(self, image: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._by_slices(image)
         if not (image.requires_grad and torch.are_deterministic_algorithms_enabled()):
             return F.adaptive_max_pool2d(image, self.sides)
         _, places = F.adaptive_max_pool2d(image.detach(), self.sides, return_indices=True)
         return image.flatten(2).gather(2, places.flatten(2)).unflatten(2, self.sides)
+
+    def _by_slices(self, image: Tensor) -> Tensor:
+        """ONNX has only pools whose windows are all of one size."""
+        for axis, new in enumerate(self.sides, 2):
+            old = image.shape[axis]
+            borders = [(i * old // new, math.ceil((i + 1) * old / new)) for i in range(new)]
+            windows = [image.narrow(axis, start, end - start) for start, end in borders]
+            image = torch.cat([window.amax(axis, keepdim=True) for window in windows], axis)
+        return image
 
 
 def impala_stack(
