@@ -96,6 +96,7 @@ def test_each_trained_agent_agrees(command, out, agent):
     assert compare(command, out) == ["observation", *MEMORY * (agent == "r2d2")]
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("agent", [slow(agent) for agent in BUILT_IN])
 def test_each_agents_atari_network_agrees(command, untrained, agent):
     policy = untrained(agent, "ALE/Assault-v5", max_episode_steps=300)

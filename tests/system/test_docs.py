@@ -34,7 +34,7 @@ SHORTENED = {
     "train": "--steps=64 --envs=2 --eval.episodes=0",
     "resume": "--steps=128",
     "suite": "--steps=64 --envs=2 --eval.episodes=0 --seeds=1 --episodes=2",
-    "eval": "--episodes=1",
+    "eval": "--episodes=1 --checkpoint=latest",
 }
 OTHER_PROGRAMS = ("apt-get", "docker", "kubectl", "openssl", "ssh", "export", ".")
 
