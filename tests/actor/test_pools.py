@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+import scipy.linalg
 
 from group_play import by_lane, episodes, play
 from seedbed_actor.envs.config import EnvConfig
@@ -91,6 +92,15 @@ def test_footballs_minimap_travels_as_bits_and_a_shot_scores():
     # Our two players, their keeper, the ball, and the player in control.
     assert played[0][0].observation["observation"][0].sum((1, 2)).tolist() == [2, 1, 1, 1]
     assert episodes(played)[0][1] == 1
+
+
+@pytest.mark.slow
+def test_doom_starts_beside_the_threads_of_two_blas_libraries():
+    matrix = np.random.default_rng(0).random((300, 300))
+    with closing(make_group(EnvConfig(DOOM), 4)) as group:
+        for seed in range(10):
+            scipy.linalg.inv(matrix @ matrix)  # starts them anew, since a fork ends them
+            assert len(group.reset(seed)) == 4
 
 
 def test_doom_sends_one_frame_and_leaves_no_file_or_engine_behind():

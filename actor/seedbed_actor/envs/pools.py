@@ -75,6 +75,8 @@ class Pool(VectorEnv):
             os.mkdir(os.path.join(scratch, "_vizdoom"))
             folder = contextlib.chdir(scratch)
         with folder, warnings.catch_warnings(action="ignore"):
+            if self._task.family == "vizdoom":
+                _fork_once()
             seeds = derive_seeds(seed, self.num_envs)
             self._pool = self._task.make(seeds, self.render_mode, self._threads)
             _ = self._pool.observation_space  # It may warn about its own bounds, once.
@@ -148,6 +150,16 @@ class PoolEnv(gymnasium.Env):
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _fork_once() -> None:
+    """OpenBLAS ends its threads at a fork, and hangs or aborts if two forks ask it to at once.
+
+    ViZDoom forks its engines from several threads, so a lone fork must come first.
+    """
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
 
 
 def _only_row(batch: Any) -> Any:
