@@ -23,7 +23,7 @@ def test_runs_spread_over_nodes_and_outlive_one(cluster, start, out):
     suite = start("suite", *words, *SHORT, "--out", out, "--ray", cluster.address)
 
     def runs():
-        return [path.parent for path in out.rglob("checkpoints")]
+        return [path.parent for path in out.glob("*/*/*/checkpoints")]
 
     wait_for(lambda: len(runs()) == 2 and all(node.actors() for node in nodes), 180)
     nodes[0].kill()
