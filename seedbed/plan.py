@@ -37,6 +37,7 @@ from seedbed_protos.user_modules import NotInstalledError, require_allowed
 
 # Cost is per message, so an actor process is only worth having for this many environments.
 _MIN_ENVS_PER_ACTOR = 4
+_NAMES = (("agent", "name"), ("env", "id"))
 
 
 @dataclass(frozen=True)
@@ -160,15 +161,20 @@ def read_config(path: Path) -> Layer:
     return layer
 
 
+def read_run_config(run: Path) -> Layer:
+    path = run / run_folder.CONFIG
+    stored = read_config(path)
+    for table, key in _NAMES:
+        if not isinstance(stored.get(table, {}).get(key), str):
+            raise SettingError(f"{path} has lost its [{table}] {key}; put it back.")
+    return stored
+
+
 def _plan_resume(
     command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, path: Path, given: Layer
 ) -> Plan:
-    stored = read_config(path / run_folder.CONFIG)
-    for table, key in (("agent", "name"), ("env", "id")):
-        if not isinstance(stored.get(table, {}).get(key), str):
-            raise SettingError(
-                f"{path / run_folder.CONFIG} has lost its [{table}] {key}; put it back."
-            )
+    stored = read_run_config(path)
+    for table, key in _NAMES:
         was, now = stored[table][key], given.get(table, {}).get(key, stored[table][key])
         if now != was:
             raise SettingError(f"{path} holds a run of {was}, not of {now}. Choose another --out.")

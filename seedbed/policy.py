@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from seedbed.settings.resolve import require_allowed_agent
 from seedbed.settings.values import build, convert
 from seedbed_actor.envs.config import EnvConfig
-from seedbed_actor.envs.registry import make_env
+from seedbed_actor.envs.registry import make_env, make_group
 from seedbed_actor.envs.translator import Translator
 from seedbed_learner.agents.catalogue import build_agent, find_agent
 from seedbed_learner.serving.policy import LanePolicy
@@ -64,6 +65,11 @@ class Saved:
         require_allowed(self.settings["env"]["id"], self._allowed)
         config = build(EnvConfig, self.settings["env"], "env")
         return replace(config, kwargs=config.kwargs | kwargs)
+
+    def check_env(self, config: EnvConfig) -> None:
+        """For a caller that will play a single environment, which has no spec to compare."""
+        with closing(make_group(config, 1)) as group:
+            self.require_same(group.spec)
 
     def require_same(self, spec: EnvSpec) -> None:
         if spec != self.spec:

@@ -14,7 +14,7 @@ from threading import Thread
 from seedbed.plan import Plan, with_config
 from seedbed.settings.launch_config import LaunchConfig
 from seedbed.settings.layers import Layer
-from seedbed.settings.resolve import require_allowed_agent, to_settings
+from seedbed.settings.resolve import named_modules, require_allowed_agent, to_settings
 from seedbed.settings.values import build
 from seedbed_actor.child import Child, serve
 from seedbed_learner.compute import choose_device
@@ -111,8 +111,7 @@ def follow_under_torchrun(names: list[str], flags: Layer) -> None:
     """Rank 0's settings hold. These flags only say what to import and where to listen."""
     given = with_config(flags)
     launch = build(LaunchConfig, given)
-    named = [*names, *map(str, given.get("agent", {}).values())]
-    allowed = [*launch.allow_module, *(name.partition(":")[0] for name in named if ":" in name)]
+    allowed = [*launch.allow_module, *named_modules(names, given)]
     host = Address.parse(launch.listen, "--listen").host if launch.listen else None
     with closing(
         Collective(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), "env://")

@@ -20,7 +20,7 @@ from seedbed.policy import Policy, Saved
 from seedbed_actor.envs.building import table_of
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.loop import Table, Turn, start_episode
-from seedbed_actor.envs.registry import make_env, make_group
+from seedbed_actor.envs.registry import make_env
 from seedbed_actor.envs.translator import MASK_KEY
 from seedbed_actor.generators import BUILDING, PLAYING, seed_globals
 from seedbed_learner.serving.policy import LanePolicy
@@ -77,8 +77,7 @@ def record(
     write = {".mp4": _write_mp4, ".gif": _write_gif}.get(path.suffix.lower())
     if write is None:
         raise SettingError(f"--video takes a file that ends in .mp4 or .gif, not {path}.")
-    with closing(make_group(config, 1)) as group:
-        saved.require_same(group.spec)
+    saved.check_env(config)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card
     seed_globals(seed, BUILDING)
     try:

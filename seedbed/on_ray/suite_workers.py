@@ -46,7 +46,7 @@ class RayWorker:
 
     def __init__(self, job: Job, cores: int, gpus: int, modules: bytes) -> None:
         host: Any = ray.remote(_Host)
-        # Any number of retries would be used up before Ray notices that a node is lost.
+        # Retries have no limit, since a few are used up before Ray notices that a node is lost.
         self._host = host.options(
             num_cpus=cores, num_gpus=gpus, max_restarts=_RESTARTS, max_task_retries=-1
         ).remote(job, cores, modules)

@@ -2,14 +2,12 @@
 
 import asyncio
 import signal
-from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from seedbed.policy import PolicyFlags, Saved
 from seedbed.settings.flags import one_name, read_flags
-from seedbed_actor.envs.registry import make_group
 from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError, setting
 
@@ -42,8 +40,7 @@ def run(words: list[str], usage: str) -> None:
         raise SettingError(
             "Hanabi needs an extra. In Seedbed's checkout, run: pip install '.[hanabi]'"
         )
-    with closing(make_group(saved.env_config(), 1)) as group:
-        saved.require_same(group.spec)
+    saved.check_env(saved.env_config())
     asyncio.run(_serve(saved, address, flags.seed))
 
 

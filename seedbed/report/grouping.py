@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from seedbed.report.runs import Record
-from seedbed.settings.layers import LIMITS, TABLES
+from seedbed.settings.layers import CIRCUMSTANCES, dotted
 
-# These say how long, where or how closely watched a run was, not what it did.
+# Runs that differ only in these are seeds of one experiment.
 _INCIDENTAL = (
-    *LIMITS,
-    *("seed", "device", "actors", "learners", "deterministic", "checkpoint_seconds"),
-    *("eval.episodes", "eval.interval", "env.timeout", "agent.diagnostics_interval"),
-    *("replay.shards", "replay.storage", "replay.max_bytes", "replay.save"),
+    *CIRCUMSTANCES,
+    *("seed", "deterministic", "eval.episodes", "eval.interval", "agent.diagnostics_interval"),
 )
 # These change what an agent is shown of its task, but not how that is scored.
 _PREPROCESSING = ("env.stack", "env.image_size", "env.image_layout", "env.life_signal")
@@ -54,10 +52,7 @@ def _split(records: Sequence[Record], name_key: str) -> dict[str, Group]:
 
 
 def _flat(record: Record, of_task: bool) -> dict[str, Any]:
-    flat = {key: value for key, value in record.settings.items() if key not in TABLES}
-    flat["start_from"] = record.started_from
-    for table in TABLES:
-        flat |= {f"{table}.{key}": value for key, value in record.settings.get(table, {}).items()}
+    flat = dotted(record.settings) | {"start_from": record.started_from}
     return {
         key: None if value == "none" else value
         for key, value in flat.items()

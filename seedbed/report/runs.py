@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from seedbed.plan import read_config
+from seedbed.plan import read_run_config
 from seedbed.settings.layers import LIMITS, Layer
 from seedbed_learner.storage.run_folder import (
-    CONFIG,
     holds_run,
     read_final_evaluation,
     read_launch,
@@ -68,9 +67,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_run(path: Path) -> Record:
-    settings = read_config(path / CONFIG)
-    if not (settings.get("agent", {}).get("name") and settings.get("env", {}).get("id")):
-        raise SettingError(f"{path / CONFIG} has lost its [agent] name or [env] id; put it back.")
+    settings = read_run_config(path)
     keys = (*_COLUMNS, *DIAGNOSTICS)
     rows = [[line.get(key) for key in keys] for line in _progress_lines(path)]
     table = _standing(np.array(rows, float).reshape(-1, len(keys)))

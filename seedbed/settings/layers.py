@@ -11,6 +11,12 @@ from seedbed_protos.settings import SettingError, nearest
 Layer = dict[str, Any]
 TABLES = ("agent", "env", "eval", "replay")
 LIMITS = ("steps", "seconds", "target_return")
+# By dotted key: these say how long or where a run goes on, not what it does.
+CIRCUMSTANCES = (
+    *LIMITS,
+    *("actors", "learners", "device", "checkpoint_seconds", "env.timeout"),
+    *("replay.max_bytes", "replay.storage", "replay.shards", "replay.save"),
+)
 
 
 def normalised(layer: Layer, table: str = "") -> Layer:
@@ -32,6 +38,14 @@ def normalised(layer: Layer, table: str = "") -> Layer:
             raise SettingError(f"There is no table [{key}]. Did you mean [{nearest(key, TABLES)}]?")
         result[name] = value
     return result
+
+
+def dotted(layer: Layer) -> dict[str, Any]:
+    """Without its tables: `min_size` under [replay] becomes `replay.min_size`."""
+    flat = {key: value for key, value in layer.items() if key not in TABLES}
+    for table in TABLES:
+        flat |= {f"{table}.{key}": value for key, value in layer.get(table, {}).items()}
+    return flat
 
 
 def merged(*layers: Layer) -> Layer:

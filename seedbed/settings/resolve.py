@@ -52,6 +52,12 @@ def require_known(layer: Layer, agent: str) -> None:
         raise SettingError(f"There is no setting {name}. Did you mean {suggestion}?")
 
 
+def named_modules(names: list[str], given: Layer) -> list[str]:
+    """Those in the user's own AGENT, ENV and [agent] settings, which need no further permission."""
+    named = [*names, *map(str, given.get("agent", {}).values())]
+    return [name.partition(":")[0] for name in named if ":" in name]
+
+
 def require_allowed_agent(layer: Layer, allowed: Collection[str]) -> None:
     """For settings read from a run folder, whose agent and torso may name modules."""
     for value in layer["agent"].values():

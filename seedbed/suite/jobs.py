@@ -7,7 +7,8 @@ from pathlib import Path
 
 from seedbed.plan import make_plan
 from seedbed.references import ATARI_5_WEIGHTS, atari_references
-from seedbed.settings.layers import LIMITS, Layer, merged
+from seedbed.settings.layers import CIRCUMSTANCES, LIMITS, Layer, dotted, merged
+from seedbed.settings.resolve import named_modules
 from seedbed.settings.values import convert, flag
 from seedbed_learner.storage.files import FORMAT_VERSION, replace_text, require_known_format
 from seedbed_learner.storage.run_folder import holds_run, read_final_evaluation
@@ -22,11 +23,7 @@ _NOT_FOR_SUITES = {
     "replay.on_ray": "each run has a replay of its own",
 }
 # These may change while a suite is under way, and its runs still compare.
-_FREE = (
-    *LIMITS,
-    *("actors", "learners", "device", "checkpoint_seconds", "allow_module", "env.timeout"),
-    *("replay.max_bytes", "replay.storage", "replay.shards", "replay.save"),
-)
+_FREE = (*CIRCUMSTANCES, "allow_module")
 
 
 @dataclass(frozen=True)
@@ -77,14 +74,13 @@ def lay_out(
     for name in names:
         # A named suite's games take the same settings, so one stands for them all.
         plan = make_plan("train", _for_run(flags, agent, expand(name)[0]))
-        named = [agent, name, *map(str, flags.get("agent", {}).values())]
-        own = [each.partition(":")[0] for each in named if ":" in each]
+        own = named_modules([agent, name], flags)
         modules |= {env: [*plan.launch.allow_module, *own] for env in expand(name)}
     if "start_from" in flags:
         flags = flags | {"start_from": str(Path(flags["start_from"]).absolute())}
     # As the last plan has converted them, so that 1e-3 and 0.001 are the same.
-    typed = _flat(json.loads(json.dumps(plan.settings.to_tree())))
-    settings = {key: typed.get(key, value) for key, value in _flat(flags).items()}
+    typed = dotted(json.loads(json.dumps(plan.settings.to_tree())))
+    settings = {key: typed.get(key, value) for key, value in dotted(flags).items()}
     flags = flags | _hold_to_first_settings(folder, settings)
     return [
         Job(
@@ -107,16 +103,8 @@ def _folder_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", name).strip(".")
 
 
-def _flat(flags: Layer) -> Layer:
-    flat: Layer = {}
-    for key, value in flags.items():
-        inner = value if isinstance(value, dict) else {"": value}
-        flat |= {f"{key}.{name}".rstrip("."): each for name, each in inner.items()}
-    return flat
-
-
 def _refuse_unsuited(flags: Layer) -> None:
-    flat = _flat(flags)
+    flat = dotted(flags)
     for key in filter(flat.__contains__, _NOT_FOR_SUITES):
         raise SettingError(f"{flag(key)} does not apply to a suite: {_NOT_FOR_SUITES[key]}.")
     if flags.get("actors") == "auto":
