@@ -33,11 +33,11 @@ SMALL = {"batch_size": 4, "unroll_length": 5, "hidden": (16, 16), "adam_epsilon"
 Q = {"target_interval": 2, "diagnostics_interval": 3, "normalise_observations": True}
 ANNEALED = {"anneal_steps": 100, "learning_rate": 1e-2}
 PPO = ANNEALED | {"anneal_clip_range": True, "clip_range": 0.05, "epochs": 2, "minibatches": 2}
-TINY = replace(ATARI.fields[0], shape=(1, 24, 24))
+SMALL_FRAMES = replace(ATARI, fields=(replace(ATARI.fields[0], shape=(1, 24, 24)),))
 VARIANTS = {
     "dqn": ("dqn", MIXED, Q | {"target_rate": 0.5}),
     "rainbow": ("rainbow", MIXED, Q),
-    "dqn-tiny": ("dqn", replace(ATARI, fields=(TINY,)), Q | ANNEALED | {"torso": "tiny"}),
+    "dqn-tiny": ("dqn", SMALL_FRAMES, Q | ANNEALED | {"torso": "tiny", "random_shift": 0.5}),
     "btr": ("btr", MINATAR, Q | {"torso": "impala", "torso_width": 1}),
     "r2d2": ("r2d2", MIXED, Q | {"burn_in": 2, "n_step": 2, "lstm_size": 8}),
     "vtrace": ("vtrace", MULTI, ANNEALED | {"lstm_size": 8}),

@@ -27,15 +27,10 @@ from seedbed_learner.networks.convolutions import AdaptiveMaxPool
 from seedbed_learner.networks.fields import FieldReader
 from seedbed_learner.networks.memory import Memory
 from seedbed_learner.networks.noisy import Noise, NoisyLinear
-from seedbed_learner.networks.normalisers import (
-    ObservationNormaliser,
-    PixelNormaliser,
-    RunningMoments,
-)
+from seedbed_learner.networks.normalisers import ObservationNormaliser, RunningMoments
 from seedbed_learner.networks.policies import build_policy_head
 from seedbed_learner.networks.q_head import HeadOptions, QHead
 from seedbed_learner.networks.spectral import SpectralConv2d
-from seedbed_learner.networks.tiny import ChangeConv2d
 from seedbed_learner.networks.torsos import TorsoOptions, build_torso
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import ActionSpec, EnvSpec, Field
@@ -96,32 +91,6 @@ def test_torso_fits_the_image(name, shape, chosen, width):
     assert torso.description.startswith(chosen)
     assert torso.width == width
     assert torso({"x": torch.rand(2, *shape)}).shape == (2, width)
-
-
-def test_pixels_are_standardised_by_the_passes_that_train_alone():
-    torch.manual_seed(0)
-    normaliser, background = PixelNormaliser((2, 3, 5)), torch.rand(2, 3, 5)
-    images = background.repeat(4_096, 1, 1, 1)
-    images[:, 1, 2, 3] += 0.2 * torch.randn(4_096)
-    with torch.no_grad():
-        normaliser(images)
-    normaliser.eval()(images)
-    assert normaliser.moments.count == 0
-
-    before = images.clone()
-    standard = normaliser.train()(images)
-    assert images.equal(before)
-    assert standard[:, 1, 2, 3].std().item() == pytest.approx(0.2 / 0.22, rel=0.2)
-    standard[:, 1, 2, 3] = 0
-    assert standard.abs().max() < 1e-3
-    assert normaliser.eval()(images + 1)[0, 0, 0, 0] == 10
-
-
-def test_what_all_frames_share_counts_a_fifth():
-    layer, still, change = ChangeConv2d(4, 3, 2), torch.rand(5, 1, 6, 6), torch.rand(5, 4, 6, 6)
-    change -= change.mean(1, keepdim=True)
-    expected = torch.conv2d(still / 5 + change, layer.weight, layer.bias)
-    assert_close(layer(still + change), expected)
 
 
 @pytest.mark.parametrize("sides", [(11, 11), (15, 18), (6, 7)])

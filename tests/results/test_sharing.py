@@ -103,8 +103,13 @@ def test_another_game_is_shown_as_the_first_was():
     settings = make_plan("train", flags).settings
     assert settings.env["image_size"] == (42, 42)
     assert settings.agent.torso == "tiny"
-    assert settings.run.steps == read_policy(POLICIES / "pong").settings["steps"]
+    assert settings.run.target_return is None
     assert "learning rate is 0 from" in make_plan("train", flags | {"steps": 1e9}).notes[-1]
+
+
+def test_a_run_takes_the_steps_of_its_starting_policy(out):
+    seedbed.train("vtrace", "CartPole-v1", steps=100, out=out)
+    assert make_plan("train", {"start_from": out}).settings.run.steps == 100
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ from seedbed.cli import main
         ("train dqn CartPole-v1 --agent.discount 1.5", "at most 1"),
         ("train dqn CartPole-v1 --agent.epsilon-decay linaer", "Did you mean linear?"),
         ("train dqn CartPole-v1 --agent.torso nature", "needs an image"),
+        ("train dqn CartPole-v1 --agent.random-shift 0.5", "needs --agent.torso tiny"),
         (
             "train dqn CartPole-v1 --agent.entropy-cost 1",
             "does not apply to dqn, only to vtrace, ppo",

@@ -1,6 +1,6 @@
 """Beyond The Rainbow (Clark et al., arXiv 2411.03820): IQN and Munchausen on an IMPALA torso."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -51,8 +51,8 @@ class BTRConfig(NoisyDistributionalConfig):
         return 0.0 if is_off else super().epsilon(steps)
 
     def torso_options(self) -> TorsoOptions:
-        return TorsoOptions(
-            self.torso,
+        return replace(
+            super().torso_options(),
             large_images="impala",
             width=self.torso_width,
             spectral_norm=self.spectral_norm,

@@ -22,8 +22,9 @@ from seedbed_learner.networks.masking import best_action
 from seedbed_learner.networks.noisy import Noise
 from seedbed_learner.networks.q_head import HeadOptions
 from seedbed_learner.networks.q_networks import QNetwork
+from seedbed_learner.networks.tiny import RandomShift
 from seedbed_learner.networks.torsos import TorsoOptions
-from seedbed_protos.settings import setting
+from seedbed_protos.settings import SettingError, setting
 from seedbed_protos.spec import EnvSpec
 
 
@@ -41,6 +42,21 @@ class DQNConfig(QConfig):
         10_000, "Steps that epsilon's fall takes; if exponential, its time constant.", at_least=1
     )
     epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How epsilon falls.")
+    random_shift: float = setting(
+        0.0,
+        "The share of training images that the tiny torso moves by up to a pixel each way. "
+        "It falls with the learning rate.",
+        at_least=0,
+        at_most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.random_shift and self.torso != "tiny":
+            raise SettingError(
+                f"--agent.random-shift needs --agent.torso tiny, not {self.torso}. "
+                "Use --agent.random-shift 0."
+            )
 
     def epsilon(self, steps: int) -> float:
         progress = max(steps - self.epsilon_delay, 0) / self.epsilon_steps
@@ -52,7 +68,7 @@ class DQNConfig(QConfig):
         return self.epsilon_start, self.epsilon_end
 
     def torso_options(self) -> TorsoOptions:
-        return TorsoOptions(self.torso)
+        return TorsoOptions(self.torso, shifted_share=self.random_shift)
 
     def head_options(self) -> HeadOptions:
         """The last hidden layer belongs to the head, where each stream has its own."""
@@ -87,6 +103,7 @@ class DQN(BuiltInAgent):
         )
         self.network = self.build_network(encoder).to(device)
         self.target: Target[Any] = Target(self.network, config.target_interval, config.target_rate)
+        self._shifts = [part for part in encoder.modules() if isinstance(part, RandomShift)]
         self.optimiser = Adam(
             self.network.parameters(), config.adam_epsilon, config.max_gradient_norm
         )
@@ -118,7 +135,10 @@ class DQN(BuiltInAgent):
 
     def update(self, batch: Transitions, steps: int) -> Update:
         diagnosis = self._diagnose(batch) if self.config.diagnoses(self.target.updates) else None
-        learning_rate = self.config.learning_rate * self.config.annealing(steps)
+        annealing = self.config.annealing(steps)
+        learning_rate = self.config.learning_rate * annealing
+        for shift in self._shifts:
+            shift.share.fill_(self.config.random_shift * annealing)
         loss, mean_q, priorities = self.runner.run(self._descend, batch, learning_rate)
         self.target.after_update()
         metrics: dict[str, Tensor | float] = {

@@ -1,13 +1,42 @@
-"""The `tiny` torso: three small convolutions, and what lets them learn in few updates."""
+"""The `tiny` torso: three small convolutions, and what lets them learn from few steps."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from seedbed_learner.networks.convolutions import TINY, plain_stack
 from seedbed_learner.networks.normalisers import PixelNormaliser
 
 _COMMON_DAMPING = 0.8
+
+
+class RandomShift(nn.Module):
+    """Moves a `share` of images [B, C, H, W] by -1, 0 or 1 pixels each way, in passes that train.
+
+    That keeps a network from learning noisy returns by heart (Kostrikov et al., arXiv 2004.13649).
+    Zeros move in at the edge.
+    """
+
+    share: Tensor
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.is_used = share > 0
+        # A tensor, so that a schedule can change it under a CUDA graph.
+        self.register_buffer("share", torch.tensor(float(share)), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not (self.is_used and self.training and torch.is_grad_enabled()):
+            return images
+        count, _, height, width = images.shape
+        device = images.device
+        is_moved = torch.rand(count, device=device) < self.share
+        top, left = torch.randint(3, (2, count), device=device).where(is_moved, 1)
+        padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        crops = padded.unfold(1, height, 1).unfold(2, width, 1)  # [B, 3, 3, C, H, W], a view
+        return crops[torch.arange(count, device=device), top, left]
 
 
 class ChangeConv2d(nn.Conv2d):
@@ -22,10 +51,11 @@ class ChangeConv2d(nn.Conv2d):
         return self._conv_forward(input, weight, self.bias)
 
 
-def tiny_stack(shape: Sequence[int]) -> nn.Sequential:
+def tiny_stack(shape: Sequence[int], shifted_share: float) -> nn.Sequential:
     first, *others = TINY
     return nn.Sequential(
         PixelNormaliser(shape),
+        RandomShift(shifted_share),  # afterwards, or a background out of place would stand out
         ChangeConv2d(shape[0], *first),
         nn.ReLU(inplace=True),
         *plain_stack(first[0], others),

@@ -29,6 +29,7 @@ class TorsoOptions:
     name: str = "auto"  # one of TORSOS, or module:Class
     large_images: str = "nature"  # what "auto" gives to images that the Nature CNN fits
     orthogonal: bool = False  # the initialisation of plain convolutions and dense layers
+    shifted_share: float = 0.0  # of the images that "tiny" trains on
     # These three shape "impala" alone.
     width: int = 1
     spectral_norm: bool = False
@@ -163,7 +164,7 @@ def _image_stack(field: Field, name: str, options: TorsoOptions) -> nn.Module:
                 f"is {height}x{width}. Use --agent.torso auto."
             )
         if name == "tiny":
-            stack = tiny_stack(field.shape)
+            stack = tiny_stack(field.shape, options.shifted_share)
         else:
             stack = convolutions.plain_stack(channels, layers)
         if options.orthogonal:
