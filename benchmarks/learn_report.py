@@ -80,7 +80,7 @@ def draw_atari(results: Results, path: Path) -> None:
             axes.plot(
                 result.steps, result.fresh[0], "osD^v"[result.seed % 5], color=colour, label=label
             )
-        axes.legend(title=f"{task.episodes} fresh games", loc="upper left")
+        axes.legend(title=f"{task.episodes} fresh games", loc="best")
     _save(figure, path, dpi=100)
 
 

@@ -76,16 +76,17 @@ _PONG = Task(
     "dqn",
     "ALE/Pong-v5",
     15,
-    "--target-return 17 --steps 500000",
+    "--target-return 17 --steps 700000",
     seeds=2,
     episodes=20,
+    checkpoint="latest",
     flags="--preset atari-cpu",
 )
 _BOXING = replace(
     _PONG,
     name="atari-boxing",
     env="ALE/Boxing-v5",
-    stop="--target-return 24 --steps 500000",
+    stop="--target-return 20 --steps 700000",
     seeds=1,
 )
 
