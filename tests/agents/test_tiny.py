@@ -55,6 +55,12 @@ def test_a_share_of_the_images_moves_with_all_its_frames(share):
     assert_close(matches.float().mean(1), expected, rtol=0, atol=0.02)
 
 
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_weights_keep_the_names_that_they_are_stored_under(share):
+    names = [name for name in tiny_stack((4, 42, 42), share).state_dict() if "weight" in name]
+    assert names == ["1.weight", "3.weight", "5.weight"]
+
+
 def test_a_background_does_not_stand_out_when_it_is_shifted():
     torch.manual_seed(0)
     stack, images = tiny_stack((4, 42, 42), 1), torch.rand(4, 42, 42).repeat(64, 1, 1, 1)

@@ -110,11 +110,12 @@ def test_the_shipped_pong_policy_agrees_and_scores_on_a_bare_emulator(command):
     env, score = AtariVectorEnv(num_envs=1, **arguments), 0
     state = np.zeros((1, model.get_inputs()[1].shape[1]), np.float32)
     observation, _ = env.reset(seed=0)
-    for _ in range(1_000):
+    terminated = truncated = False
+    while not (terminated or truncated):
         action, state = model.run(None, {"observation": observation, "state": state})
-        observation, reward, *_ = env.step(action)
-        score += reward[0]
-    assert score > 3
+        observation, [reward], [terminated], [truncated], _ = env.step(action)
+        score += reward
+    assert score >= 10
 
 
 def test_a_recurrent_masked_policy_agrees_in_every_seat(command, untrained):

@@ -1,5 +1,6 @@
 """The `tiny` torso: three small convolutions, and what lets them learn from few steps."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 
 import torch
@@ -15,7 +16,7 @@ _COMMON_DAMPING = 0.8
 class RandomShift(nn.Module):
     """Moves a `share` of images [B, C, H, W] by -1, 0 or 1 pixels each way, in passes that train.
 
-    That keeps a network from learning noisy returns by heart (Kostrikov et al., arXiv 2004.13649).
+    It is meant to keep returns from being learned by heart (Kostrikov et al., arXiv 2004.13649).
     Zeros move in at the edge.
     """
 
@@ -53,10 +54,8 @@ class ChangeConv2d(nn.Conv2d):
 
 def tiny_stack(shape: Sequence[int], shifted_share: float) -> nn.Sequential:
     first, *others = TINY
-    return nn.Sequential(
-        PixelNormaliser(shape),
-        RandomShift(shifted_share),  # afterwards, or a background out of place would stand out
-        ChangeConv2d(shape[0], *first),
-        nn.ReLU(inplace=True),
-        *plain_stack(first[0], others),
-    )
+    layers = [ChangeConv2d(shape[0], *first), nn.ReLU(inplace=True), *plain_stack(first[0], others)]
+    # Stored weights go by these names. The shift is second, or a moved background would stand out.
+    named: dict[str, nn.Module] = {"0": PixelNormaliser(shape), "shift": RandomShift(shifted_share)}
+    named |= {str(number): layer for number, layer in enumerate(layers, 1)}
+    return nn.Sequential(OrderedDict(named))
