@@ -31,6 +31,8 @@ def inherited_settings(policy: SavedPolicy, given: Layer, allowed: Collection[st
     layer = {"envs": stored["envs"], "agent": agent, "env": env, "eval": stored["eval"]}
     if stored["steps"] != "none":  # its schedules are made for that budget
         layer["steps"] = stored["steps"]
+    elif isinstance(annealed := unnamed.get("anneal_steps"), int) and annealed:
+        layer["steps"] = annealed  # a preset's budget may go on long after learning has ended
     if replay := stored.get("replay"):
         layer["replay"] = {key: replay[key] for key in replay if key not in _OF_THE_MACHINE}
     return layer

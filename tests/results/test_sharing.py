@@ -103,7 +103,7 @@ def test_another_game_is_shown_as_the_first_was():
     settings = make_plan("train", flags).settings
     assert settings.env["image_size"] == (42, 42)
     assert settings.agent.torso == "tiny"
-    assert settings.run.target_return is None
+    assert (settings.run.steps, settings.run.target_return) == (settings.agent.anneal_steps, None)
     assert "learning rate is 0 from" in make_plan("train", flags | {"steps": 1e9}).notes[-1]
 
 
