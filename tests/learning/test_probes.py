@@ -60,7 +60,9 @@ def test_a_delayed_reward_beats_a_smaller_one_now(train, late_return, agent):
 
 @pytest.mark.parametrize("agent", ["r2d2", "vtrace", "ppo"])
 def test_an_lstm_remembers_a_cue(train, late_return, agent):
-    run = train_on(train, agent, "tasks:Cue", 20_000, lstm_size=32)
+    # With less entropy, ppo can settle on one answer before its memory holds the cue.
+    exploration = {"entropy_cost": 0.1} if agent == "ppo" else {}
+    run = train_on(train, agent, "tasks:Cue", 20_000, lstm_size=32, **exploration)
     assert set(greedy_returns(run)) == {1.0}
     assert late_return(run) > 0.85
 
