@@ -1,12 +1,12 @@
 import os
 import re
+import subprocess
 import sys
 from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
-import scipy.linalg
 
 from group_play import by_lane, episodes, play
 from seedbed_actor.envs.config import EnvConfig
@@ -21,6 +21,25 @@ FOOTBALL = "envpool/gfootball/academy_empty_goal_close-v1"
 DOOM = "envpool/D1Basic-v1"
 CHEETAH = "envpool/HalfCheetah-v5"
 SHOOT = 12
+DOOM_BESIDE_FORK_HANDLERS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import grpc, numpy, scipy.linalg
+from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.registry import make_group
+
+server = grpc.server(ThreadPoolExecutor(1))
+channel = grpc.insecure_channel(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+server.start()
+grpc.channel_ready_future(channel).result()
+matrix = numpy.random.default_rng(0).random((300, 300))
+group = make_group(EnvConfig(sys.argv[1]), 4)
+for seed in range(int(sys.argv[2])):
+    scipy.linalg.inv(matrix @ matrix)  # starts BLAS's threads anew, since a fork ends them
+    print(len(group.reset(seed)))
+group.close()
+server.stop(0).wait()
+"""
 
 
 def frames_of(group, messages, seed):
@@ -94,13 +113,24 @@ def test_footballs_minimap_travels_as_bits_and_a_shot_scores():
     assert episodes(played)[0][1] == 1
 
 
-@pytest.mark.slow
-def test_doom_starts_beside_the_threads_of_two_blas_libraries():
-    matrix = np.random.default_rng(0).random((300, 300))
-    with closing(make_group(EnvConfig(DOOM), 4)) as group:
-        for seed in range(10):
-            scipy.linalg.inv(matrix @ matrix)  # starts them anew, since a fork ends them
-            assert len(group.reset(seed)) == 4
+@pytest.mark.parametrize("builds", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_doom_starts_beside_the_fork_handlers_of_grpc_and_blas(builds):
+    # In a process of its own, since the fault is an abort.
+    program = [sys.executable, "-c", DOOM_BESIDE_FORK_HANDLERS, DOOM, str(builds)]
+    done = subprocess.run(program, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout.split()) == (0, ["4"] * builds), done.stderr
+
+
+def test_doom_gives_each_engine_its_own_action():
+    def frames_after(actions):
+        group.reset(0)
+        for _ in range(5):
+            rows = group.step(np.array(actions))
+        return rows.observation["observation"]
+
+    with closing(make_group(EnvConfig(DOOM), 2)) as group:
+        alike, apart = frames_after([1, 1]), frames_after([1, 2])
+    assert (alike == apart).all((1, 2, 3)).tolist() == [True, False]
 
 
 def test_doom_sends_one_frame_and_leaves_no_file_or_engine_behind():

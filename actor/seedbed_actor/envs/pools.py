@@ -1,8 +1,5 @@
 """EnvPool's tasks, among them Procgen, Google Research Football, ViZDoom and MuJoCo."""
 
-import contextlib
-import os
-import tempfile
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -13,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from seedbed_actor import vitals
 from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.doom import Engines
 from seedbed_actor.envs.group import derive_seeds
 from seedbed_actor.envs.pool_tasks import Task
 from seedbed_actor.envs.spaces import read_spaces
@@ -36,7 +34,6 @@ class Pool(VectorEnv):
         self.single_action_space = task.action_space
         self._task, self._threads = task, threads
         self._pool: Any = None
-        self._cleanup = contextlib.ExitStack()
         self._shown: Any = None
         self._overdue = np.zeros(envs, bool)
 
@@ -62,24 +59,22 @@ class Pool(VectorEnv):
         return self._pool.render() if self.render_mode and self._pool is not None else None
 
     def close_extras(self, **_: Any) -> None:
+        if isinstance(self._pool, Engines):
+            self._pool.close()
         self._pool = None  # Only its destructor ends its threads and its engines.
-        self._cleanup.close()
 
     def _build(self, seed: int) -> None:
         self.close_extras()
         vitals.allow(self.num_envs * _BUILD_SECONDS)
-        folder: Any = contextlib.nullcontext()
-        if self._task.family == "vizdoom":
-            # Its engines write where they start, and crash if two make that folder at once.
-            scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="seedbed-"))
-            os.mkdir(os.path.join(scratch, "_vizdoom"))
-            folder = contextlib.chdir(scratch)
-        with folder, warnings.catch_warnings(action="ignore"):
-            if self._task.family == "vizdoom":
-                _fork_once()
-            seeds = derive_seeds(seed, self.num_envs)
-            self._pool = self._task.make(seeds, self.render_mode, self._threads)
-            _ = self._pool.observation_space  # It may warn about its own bounds, once.
+        seeds = derive_seeds(seed, self.num_envs)
+        is_doom = self._task.family == "vizdoom"
+        self._pool = Engines(self._make, seeds) if is_doom else self._make(seeds)
+
+    def _make(self, seeds: list[int]) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            pool = self._task.make(seeds, self.render_mode, min(self._threads, len(seeds)))
+            _ = pool.observation_space  # It may warn about its own bounds, once.
+        return pool
 
     def _keep_time(self, frames: np.ndarray, ended: np.ndarray, info: Any) -> np.ndarray:
         """Restarts, in `frames`, those that were overdue. Returns those that now are: bool [N]."""
@@ -150,16 +145,6 @@ class PoolEnv(gymnasium.Env):
 
     def close(self) -> None:
         self._pool.close()
-
-
-def _fork_once() -> None:
-    """OpenBLAS ends its threads at a fork, and hangs or aborts if two forks ask it to at once.
-
-    ViZDoom forks its engines from several threads, so a lone fork must come first.
-    """
-    if (child := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(child, 0)
 
 
 def _only_row(batch: Any) -> Any:
