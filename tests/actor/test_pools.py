@@ -114,13 +114,16 @@ def test_footballs_minimap_travels_as_bits_and_a_shot_scores():
 
 
 @pytest.mark.parametrize("builds", [2, pytest.param(10, marks=pytest.mark.slow)])
-def test_doom_starts_beside_the_fork_handlers_of_grpc_and_blas(builds):
+def test_doom_starts_beside_the_fork_handlers_of_grpc_and_blas(builds, monkeypatch):
+    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "1")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     # In a process of its own, since the fault is an abort.
     program = [sys.executable, "-c", DOOM_BESIDE_FORK_HANDLERS, DOOM, str(builds)]
     done = subprocess.run(program, capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout.split()) == (0, ["4"] * builds), done.stderr
 
 
+@pytest.mark.slow
 def test_doom_gives_each_engine_its_own_action():
     def frames_after(actions):
         group.reset(0)
@@ -131,6 +134,14 @@ def test_doom_gives_each_engine_its_own_action():
     with closing(make_group(EnvConfig(DOOM), 2)) as group:
         alike, apart = frames_after([1, 1]), frames_after([1, 2])
     assert (alike == apart).all((1, 2, 3)).tolist() == [True, False]
+
+
+@pytest.mark.slow
+def test_doom_keeps_the_recordings_of_every_engine(tmp_path):
+    config = EnvConfig(DOOM, {"lmp_save_dir": "demos"}, max_episode_steps=3)
+    with closing(make_group(config, 2)) as group:
+        list(play(group, 12))
+    assert len(list(tmp_path.glob("demos/seed-*/env_0_1.lmp"))) == 2
 
 
 def test_doom_sends_one_frame_and_leaves_no_file_or_engine_behind():

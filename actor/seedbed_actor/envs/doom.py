@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from seedbed_actor import vitals
+
 
 class Engines:
     """Stands in for one of EnvPool's pools, with a pool of one environment for each seed.
@@ -23,7 +25,9 @@ class Engines:
             # An engine writes where it starts, and crashes if another makes this folder meanwhile.
             os.mkdir(os.path.join(self._scratch.name, "_vizdoom"))
             with contextlib.chdir(self._scratch.name):
-                self._pools.extend(make_pool([seed]) for seed in seeds)
+                for env, seed in enumerate(seeds):
+                    vitals.turn_to(env)
+                    self._pools.append(make_pool([seed]))
         except BaseException:
             self.close()
             raise

@@ -68,6 +68,10 @@ class Task:
         import envpool
 
         kwargs = self._kwargs | ({"render_mode": render_mode} if render_mode else {})
+        if demos := kwargs.get("lmp_save_dir"):
+            # Each engine takes itself for the first, and would write over the others' files.
+            kwargs["lmp_save_dir"] = os.path.join(demos, f"seed-{seeds[0]}")
+            os.makedirs(kwargs["lmp_save_dir"], exist_ok=True)
         return envpool.make_gymnasium(
             self._name, num_envs=len(seeds), num_threads=threads, seed=seeds, **kwargs
         )
