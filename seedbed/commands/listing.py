@@ -88,7 +88,7 @@ def _envs(text: str = "") -> Iterator[Row]:
 
 
 def _runs(folder: str = "") -> Iterator[Row]:
-    from seedbed.report.runs import runs_in
+    from seedbed.records.finding import runs_in
     from seedbed.settings.config_files import read_run_config
     from seedbed_learner.storage.run_folder import read_summary
     from seedbed_learner.telemetry.recorder import last_line

@@ -9,8 +9,9 @@ from typing import Any
 from seedbed.commands.command_line import CommandLine
 from seedbed.commands.output import reserved_stdout
 from seedbed.evaluation.reference_scores import read_references
+from seedbed.records.finding import find_runs
 from seedbed.report.figures import figures_of
-from seedbed.report.runs import find_runs, read_run
+from seedbed.report.runs import read_run
 from seedbed_learner.storage.files import replacing
 from seedbed_protos.settings import SettingError, setting
 

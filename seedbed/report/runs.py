@@ -1,8 +1,6 @@
 """Reads run folders, which may still be growing."""
 
 import math
-import os
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,6 @@ from seedbed.report.logs import EpisodeBlocks, read_progress
 from seedbed.settings.config_files import read_run_config
 from seedbed.settings.layers import LIMITS, Layer
 from seedbed_learner.storage.run_folder import (
-    holds_run,
     read_final_evaluation,
     read_launch,
     read_summary,
@@ -50,17 +47,6 @@ class RunRecord:
         return next((pair for pair in candidates if pair[0] is not None), (None, None))
 
 
-def find_runs(paths: Iterable[Path]) -> list[Path]:
-    """Each path is a run, or a folder with runs at any depth."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not (runs := list(runs_in(path))):
-            problem = "it holds none" if path.is_dir() else "there is no such folder"
-            raise SettingError(f"{path} is not a run or a folder of runs: {problem}.")
-        found |= {run.resolve(): run for run in runs}
-    return list(found.values())
-
-
 def read_run(path: Path) -> RunRecord:
     settings, summary = read_run_config(path), read_summary(path) or {}
     progress = read_progress(path / "progress.jsonl", (*_COLUMNS, *DIAGNOSTICS))
@@ -76,14 +62,6 @@ def read_run(path: Path) -> RunRecord:
         evaluation["mean_return"] if evaluation else None,
         _warnings(summary, path),
     )
-
-
-def runs_in(path: Path) -> Iterator[Path]:
-    for folder, children, _ in os.walk(path):
-        children.sort()
-        if holds_run(Path(folder)):
-            children.clear()
-            yield Path(folder)
 
 
 def _return_curve(path: Path) -> Curve:

@@ -1,0 +1,51 @@
+"""Tells runs apart: by the settings in which they differ, and by the ends of their paths."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seedbed.settings.config_files import read_run_config
+from seedbed.settings.layers import dotted
+
+Settings = Mapping[str, Any]  # by dotted key
+
+
+def settings_of(run: Path) -> dict[str, Any]:
+    stored = dotted(read_run_config(run))
+    return {key: None if value == "none" else value for key, value in stored.items()}
+
+
+def differences(runs: Sequence[Settings]) -> dict[str, list[str]]:
+    """Each setting that varies, with every run's value as text."""
+    return {key: [as_text(run.get(key)) for run in runs] for key in varied(runs)}
+
+
+def varied(runs: Sequence[Settings]) -> list[str]:
+    """A run that lacks a setting is older than it, and agrees with one that has it turned off."""
+    keys = sorted({key for run in runs for key in run})
+    return [key for key in keys if not _agree([run[key] for run in runs if key in run], len(runs))]
+
+
+def as_text(value: Any) -> str:
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+
+
+def short_labels(paths: Sequence[Path]) -> list[str]:
+    """For each path, its shortest end that no other has."""
+    ends = [
+        ["/".join(parts[-length:]) for length in range(1, len(parts) + 1)]
+        for parts in (path.absolute().parts for path in paths)
+    ]
+    counts = Counter(end for own in ends for end in own)
+    return [
+        next((end for end in own if counts[end] == 1), str(path))
+        for path, own in zip(paths, ends, strict=True)
+    ]
+
+
+def _agree(values: list[Any], runs: int) -> bool:
+    return len(set(map(as_text, values))) == 1 and (len(values) == runs or not values[0])

@@ -1,0 +1,21 @@
+"""The settings and the labels that tell runs apart."""
+
+from pathlib import Path
+
+from seedbed.records.differences import differences, short_labels
+
+
+def test_a_setting_that_an_older_run_lacks_differs_only_if_it_is_on():
+    old = {"seed": 0, "agent.hidden": [8], "steps": None}
+    new = old | {"seed": 1, "steps": 5, "env.wrappers": [], "agent.normalise_rewards": True}
+    assert differences([old, new]) == {
+        "agent.normalise_rewards": ["none", "true"],
+        "seed": ["0", "1"],
+        "steps": ["none", "5"],
+    }
+
+
+def test_a_label_is_the_shortest_end_of_its_own():
+    paths = ["runs/first", "suite/dqn/A/seed-0", "suite/dqn/B/seed-0", "suite/ppo/B/seed-0"]
+    labels = ["first", "A/seed-0", "dqn/B/seed-0", "ppo/B/seed-0"]
+    assert short_labels([*map(Path, paths)]) == labels
