@@ -77,7 +77,9 @@ def _run(plan: Plan, flags: Layer, remembered: Layer, caller: Caller) -> Run:
         confirm_addresses(plan.path, plan.launch, plan.shards, flags, remembered, is_new)
         remember(plan.path, plan.settings.to_tree())
         loggers = make_loggers(plan.launch.log) if plan.launch.log else {}
-        launch = Launch(command, plan.remembered_flags, plan.restarts, plan.started_from)
+        launch = Launch(
+            command, plan.remembered_flags, plan.restarts, plan.started_from, plan.origin
+        )
         on_ray = stack.enter_context(closing(_join_ray(plan))) if plan.launch.ray else None
         plan = on_ray.plan if on_ray else plan
         # Closed after the RunManager, whose last save reads the other ranks' shards.

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from seedbed.fingerprint import fingerprint
 from seedbed.settings.layers import Layer
 from seedbed_actor.envs.ids import is_atari
 from seedbed_learner.agents.registry import BUILT_IN, find_agent
@@ -42,6 +43,21 @@ def with_named_objects(flags: Layer) -> Layer:
         for given in objects_in(env):
             given.pickled  # noqa: B018
     return flags | {name: table for name, table in (("agent", agent), ("env", env)) if table}
+
+
+def env_fingerprint(env: Layer) -> str | None:
+    """Of the environment and wrappers that have no importable name; None if there are none."""
+    values = [given.value for given in objects_in(env) if given.startswith(PREFIX)]
+    if not values:
+        return None
+    import gymnasium
+
+    from seedbed_actor.envs.lookup import WithRegistry, is_standard
+
+    # Of the registry, which grows with every import, only the ids that they name count.
+    bare = [value.__wrapped__ if isinstance(value, WithRegistry) else value for value in values]
+    own = {name: each for name, each in gymnasium.registry.items() if not is_standard(each)}
+    return fingerprint(*bare, registry=own)
 
 
 def remember(run: Path, settings: Layer) -> None:

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from seedbed.in_process import probe_on_loop
-from seedbed.objects import may_stand_for, recalled
+from seedbed.objects import env_fingerprint, may_stand_for, recalled
 from seedbed.policy import read_policy
 from seedbed.settings.config_files import NAMES, read_config, read_run_config
 from seedbed.settings.env_wrappers import require_allowed_wrappers, wrapper_modules
 from seedbed.settings.implied import added_since, implied_by
 from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
-from seedbed.settings.layers import LIMITS, Layer, merged, normalised, read_toml
+from seedbed.settings.layers import LIMITS, Layer, dotted, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, load_preset
 from seedbed.settings.ray_flag import require_ray
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
@@ -63,6 +63,7 @@ class Plan:
     cluster_cpus: int | None = None  # that Ray has for actors, once it has been asked
     enough_actors: int | None = None  # for an environment that was timed and is cheap
     warnings: dict[str, str] = field(default_factory=dict)  # about the environment, by kind
+    origin: Layer = field(default_factory=dict)  # as in `Launch`
 
     def __post_init__(self) -> None:
         _require_no_conflict(self)
@@ -196,13 +197,17 @@ def _plan_new(command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, gi
     path = Path(launch.out) if launch.out else _new_folder(agent, env_id)
     source = f"from {launch.start_from}" if start else f"preset {preset}"
     notes = [f"{agent} on {env_id}, {source}", *notes, *_annealing_notes(settings)]
-    origin = start.fingerprint() if start else None
+    weights = start.fingerprint() if start else None
+    origin = {
+        "given": sorted(dotted(given)),
+        "preset": launch.preset,
+        "env_fingerprint": env_fingerprint(settings.env),
+    }
     # Actors on other machines may see other spaces, and another preset may change them.
     is_known = command == "train" and not launch.ray and layer_with(preset)["env"] == probed["env"]
     spec = spec if is_known else None
-    return Plan(
-        command, launch, path, settings, 0, shards, notes, start, origin, spec, warnings=warnings
-    )
+    plan = Plan(command, launch, path, settings, 0, shards, notes, start, weights, spec)
+    return replace(plan, warnings=warnings, origin=origin)
 
 
 def with_config(flags: Layer) -> Layer:
@@ -250,8 +255,15 @@ def _plan_resume(
     start = read_policy(Path(launch.start_from or "")) if is_unsaved else None
     settings = to_settings(layer, given)
     notes = [f"Resuming {path}", *_annealing_notes(settings)]
-    origin = start.fingerprint() if start else earlier.started_from
-    return Plan(command, launch, path, settings, earlier.restarts + 1, shards, notes, start, origin)
+    weights = start.fingerprint() if start else earlier.started_from
+    origin = earlier.origin and earlier.origin | {
+        "given": sorted({*earlier.origin.get("given", ()), *dotted(given)}),
+        "preset": launch.preset or earlier.origin.get("preset"),
+    }
+    restarts = earlier.restarts + 1
+    return Plan(
+        command, launch, path, settings, restarts, shards, notes, start, weights, origin=origin
+    )
 
 
 def _recall_objects(

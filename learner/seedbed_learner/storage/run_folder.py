@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ class Launch:
     flags: dict[str, Any]
     restarts: int
     started_from: str | None = None  # the fingerprint of the policy that gave the first weights
+    # For `report`: the keys of the settings `given`, a named `preset`, and the `env_fingerprint`.
+    origin: dict[str, Any] = field(default_factory=dict)
 
 
 def holds_run(path: Path) -> bool:
