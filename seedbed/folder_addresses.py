@@ -19,7 +19,7 @@ from seedbed.settings.values import flag
 from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
 
-_SIGNS_OF_OUR_FOLDERS = ("launch.json", "policy.json", "suite.json")
+_SIGNS_OF_OUR_FOLDERS = ("launch.json", "policy.json", "suite.json", "sweep.json")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MAX_ADDRESS_LENGTH = 300  # a host's name has at most 253 characters
 _EFFECTS = {

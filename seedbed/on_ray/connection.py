@@ -67,7 +67,7 @@ def own_resources() -> dict[str, float]:
     return next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
 
 
-def most_cpus_of_a_node(gpus: int) -> int:
+def most_cpus_of_a_node(gpus: float) -> int:
     """Among those that have so many GPUs."""
     fitting = [node["Resources"] for node in _nodes() if node["Resources"].get("GPU", 0) >= gpus]
     return max((int(resources.get("CPU", 0)) for resources in fitting), default=0)

@@ -75,11 +75,15 @@ def _merged_table(name: str, below: Layer, above: Layer) -> Layer:
 
 
 def read_toml(path: Path) -> Layer:
+    return normalised(parse_toml(path))
+
+
+def parse_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return normalised(tomllib.loads(text, parse_float=_parse_float))
+        return tomllib.loads(text, parse_float=_parse_float)
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -15,15 +15,15 @@ from seedbed_learner.storage.run_folder import holds_run, read_final_evaluation
 from seedbed_protos.settings import SettingError
 
 _SETTINGS_FILE = "suite.json"
-_NOT_FOR_SUITES = {
-    "resume": "a suite always goes on where it stopped",
+_NOT_FOR_MANY_RUNS = {
+    "resume": "the same command always goes on where it stopped",
     "listen": "each run takes a free port",
     "metrics": "each run takes a free port",
     "replay.addresses": "each run has a replay of its own",
     "replay.on_ray": "each run has a replay of its own",
 }
 # These may change while a suite is under way, and its runs still compare.
-_FREE = (*CIRCUMSTANCES, "allow_module", "log")
+FREE = (*CIRCUMSTANCES, "allow_module", "log")
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ def lay_out(
 ) -> list[Job]:
     """Seed by seed, so that a suite that is cut short has covered every environment."""
     envs = list(dict.fromkeys(env for name in names for env in expand(name)))
-    if len(set(map(_folder_name, envs))) < len(envs):
+    if len(set(map(folder_name, envs))) < len(envs):
         raise SettingError("Two of these environments would share a folder; run them apart.")
-    _refuse_unsuited(flags)
-    folder = out.absolute() / _folder_name(agent)
+    refuse_unsuited(flags, "suite")
+    folder = out.absolute() / folder_name(agent)
     modules: dict[str, list[str]] = {}
     for name in names:
         # A named suite's games take the same settings, so one stands for them all.
@@ -85,7 +85,7 @@ def lay_out(
     return [
         Job(
             f"{env}, seed {seed}",
-            str(folder / _folder_name(env) / f"seed-{seed}"),
+            str(folder / folder_name(env) / f"seed-{seed}"),
             _for_run(flags, agent, env) | {"seed": seed},
             episodes,
             modules[env],
@@ -99,22 +99,23 @@ def _for_run(flags: Layer, agent: str, env: str) -> Layer:
     return merged(flags, {"agent": {"name": agent}, "env": {"id": env}})
 
 
-def _folder_name(name: str) -> str:
+def folder_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", name).strip(".")
 
 
-def _refuse_unsuited(flags: Layer) -> None:
+def refuse_unsuited(flags: Layer, command: str) -> None:
+    """For a command that gives train's flags to many runs."""
     flat = dotted(flags)
-    for key in filter(flat.__contains__, _NOT_FOR_SUITES):
-        raise SettingError(f"{flag(key)} does not apply to a suite: {_NOT_FOR_SUITES[key]}.")
+    for key in filter(flat.__contains__, _NOT_FOR_MANY_RUNS):
+        raise SettingError(f"{flag(key)} does not apply to a {command}: {_NOT_FOR_MANY_RUNS[key]}.")
     if flags.get("actors") == "auto":
-        raise SettingError("--actors auto does not apply to a suite: use --cores N.")
+        raise SettingError(f"--actors auto does not apply to a {command}: use --cores N.")
 
 
 def _hold_to_first_settings(folder: Path, given: Layer) -> Layer:
     """Else finished runs would pass for runs with new settings. Returns the limits that apply."""
     path = folder / _SETTINGS_FILE
-    settings = {key: given[key] for key in given if key not in (*_FREE, "agent.name", "env.id")}
+    settings = {key: given[key] for key in given if key not in (*FREE, "agent.name", "env.id")}
     limits = {key: given[key] for key in LIMITS if key in given}
     if path.exists() and any(map(holds_run, folder.glob("*/seed-*"))):
         try:

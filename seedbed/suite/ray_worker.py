@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from seedbed.on_ray import connection, packaging
+from seedbed.settings.layers import Layer
 from seedbed.settings.values import convert
 from seedbed.suite.jobs import Job
 from seedbed.suite.worker import Outcome, Worker
@@ -83,12 +84,22 @@ def workers_on_ray(
     modules = packaging.pack({module for job in jobs for module in job.modules})
     flags = jobs[0].flags
     with connection.connected(address, machine.cores()):
-        wants_gpus = flags.get("device") != "cpu" and ray.cluster_resources().get("GPU")
-        gpus = convert(flags.get("learners", 1), int, "--learners") if wants_gpus else 0
-        largest = connection.most_cpus_of_a_node(gpus)
-        if not largest or (cores or 0) > largest:
-            raise SettingError(
-                f"A run needs {cores or 1} CPUs and {gpus} GPUs on one node, and this Ray cluster "
-                "has no such node. Lower --cores, or add one."
-            )
+        gpus = gpus_of_a_run(flags)
+        largest = require_node(cores or 1, gpus)
         yield lambda job: RayWorker(job, cores or largest, gpus, modules)
+
+
+def gpus_of_a_run(flags: Layer) -> int:
+    """One for each learner, if the cluster has any."""
+    wants_gpus = flags.get("device") != "cpu" and ray.cluster_resources().get("GPU")
+    return convert(flags.get("learners", 1), int, "--learners") if wants_gpus else 0
+
+
+def require_node(cores: int, gpus: float) -> int:
+    """Returns the most CPUs that such a node has. Without one, a run would wait for ever."""
+    if cores > (largest := connection.most_cpus_of_a_node(gpus)):
+        raise SettingError(
+            f"A run needs {cores} CPUs and {gpus:g} GPUs on one node, and this Ray cluster "
+            "has no such node. Lower --cores, or add one."
+        )
+    return largest
