@@ -12,6 +12,7 @@ from seedbed.settings.layers import Layer
 from seedbed_actor.envs.ids import is_atari
 from seedbed_learner.agents.registry import BUILT_IN, find_agent
 from seedbed_protos.objects import (
+    NAMELESS,
     PREFIX,
     Given,
     is_importable,
@@ -24,7 +25,6 @@ from seedbed_protos.user_modules import import_module
 
 logger = logging.getLogger("seedbed")
 
-_NAMELESS = "make_env"  # what a lambda or a partial is called
 _remembered: dict[Path, list[Given]] = {}  # by the folder of each run of this process
 
 
@@ -84,7 +84,7 @@ def may_stand_for(name: object, stored: str) -> bool:
     """Whether a resumed run takes `name` in place of the agent or environment that it has."""
     if not (stored.startswith(PREFIX) and isinstance(name, str) and ":" in name):
         return name == stored
-    is_comparable = name.startswith(PREFIX) and PREFIX + _NAMELESS not in (name, stored)
+    is_comparable = name.startswith(PREFIX) and NAMELESS not in (name, stored)
     return name == stored or not is_comparable
 
 
@@ -125,7 +125,7 @@ def _named_wrapper(value: Any, place: int) -> str:
 
 def _name_of(value: Any) -> str:
     if not (isinstance(value, type | FunctionType) and value.__name__.isidentifier()):
-        return PREFIX + _NAMELESS
+        return NAMELESS
     module, name = value.__module__, value.__name__
     is_found_there = getattr(sys.modules.get(module), name, None) is value
     return f"{module}:{name}" if is_found_there and is_importable(module) else PREFIX + name
@@ -155,7 +155,7 @@ def _find(name: str, allowed: Collection[str], is_env: bool) -> Given | None:
         if is_env and (registered := _registered_here(short)) == name:
             return registered
         if callable(value := getattr(module, short, None)):
-            if short == _NAMELESS:  # which the module may have for another purpose
+            if name == NAMELESS:  # which the module may have for another purpose
                 logger.warning(f"The environment is {module.__name__}.{short}.")
             return Given.of(name, _with_registry(value) if is_env else value)
     return None

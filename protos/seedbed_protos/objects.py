@@ -19,6 +19,7 @@ from seedbed_protos.settings import SettingError
 
 # Starts the name of an object that no other process can import. No module can be called this.
 PREFIX = "<python>:"
+NAMELESS = PREFIX + "make_env"  # what a lambda or a partial is called
 _pickling = threading.RLock()  # cloudpickle has one list of the modules that go by value
 
 

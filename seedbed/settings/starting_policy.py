@@ -8,6 +8,7 @@ from seedbed.settings.resolve import require_allowed_agent
 from seedbed_actor.envs.config import ATARI_SETTINGS
 from seedbed_actor.envs.ids import is_atari
 from seedbed_learner.storage.checkpoints import SavedPolicy
+from seedbed_protos.objects import NAMELESS
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
 from seedbed_protos.user_modules import require_allowed
@@ -34,6 +35,9 @@ def inherited_settings(policy: SavedPolicy, given: Layer, allowed: Collection[st
             key: env[key] for key in (*_PREPROCESSING, *ATARI_SETTINGS * are_atari) if key in env
         }
         evaluation = {key: value for key, value in evaluation.items() if key != "kwargs"}
+    elif env_id == NAMELESS:
+        _require_own_task(stored, given)
+        env, evaluation = env | {"kwargs": {}}, evaluation | {"kwargs": {}}
     layer = {"envs": stored["envs"], "agent": agent, "env": env, "eval": evaluation}
     if stored["steps"] != "none":  # the policy's schedules were made for that budget
         layer["steps"] = stored["steps"]
@@ -42,6 +46,17 @@ def inherited_settings(policy: SavedPolicy, given: Layer, allowed: Collection[st
     if replay := stored.get("replay"):
         layer["replay"] = {key: replay[key] for key in replay if key not in _MACHINE_SPECIFIC}
     return layer
+
+
+def _require_own_task(stored: Layer, given: Layer) -> None:
+    """Two lambdas share a name, so neither keeping nor dropping these is sure to be right."""
+    for table, key in (("env", "kwargs"), ("env", "max_episode_steps"), ("eval", "kwargs")):
+        value = stored[table].get(key, "none")
+        if value not in ({}, "none") and key not in given.get(table, {}):
+            raise SettingError(
+                f"The policy of --start-from has {table}.{key} = {value}, and nothing tells "
+                f"whether this lambda is the one that it was trained on. Give {table}.{key} too."
+            )
 
 
 def require_same_spaces(policy: SavedPolicy, spec: EnvSpec) -> None:

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,8 @@ from torch import nn
 import seedbed
 from launching import SUPPORT, summary
 from seedbed.objects import may_stand_for, with_named_objects
+from seedbed.settings.layers import merged
+from seedbed.settings.starting_policy import inherited_settings
 from seedbed_actor.envs.building import SecondCopyError
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import make_group
@@ -57,6 +60,16 @@ def test_local_objects_train_and_leave_only_their_names(out):
     assert played.step(policy.act(played.reset(seed=0)[0]))[1] == reward
     with pytest.raises(seedbed.SettingError, match="define Torso in a module and pass --allow"):
         seedbed.load(out.rename("moved"))
+
+
+def test_a_lambda_does_not_inherit_the_arguments_of_another():
+    env = {"id": "<python>:make_env", "kwargs": {"size": 4}, "max_episode_steps": "none"}
+    stored = {"agent": {"name": "dqn"}, "env": env, "eval": {}, "envs": 4, "steps": 10}
+    policy, other = SimpleNamespace(settings=stored), {"id": name_of(lambda size=9: None)}
+    with pytest.raises(seedbed.SettingError, match=r"Give env\.kwargs too"):
+        inherited_settings(policy, {"env": other}, ())
+    given = {"env": other | {"kwargs": {}}}
+    assert merged(inherited_settings(policy, given, ()), given)["env"]["kwargs"] == {}
 
 
 def test_instances_are_refused_with_what_to_pass():
