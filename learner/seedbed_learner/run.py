@@ -29,8 +29,9 @@ from seedbed_learner.telemetry.callbacks import Callback, Callbacks, Kind
 from seedbed_learner.telemetry.display import Display
 from seedbed_learner.telemetry.notebook import NotebookPanel
 from seedbed_learner.telemetry.progress import Gauges, ProgressMeter
-from seedbed_learner.telemetry.prometheus import MetricsEndpoint
+from seedbed_learner.telemetry.prometheus import MetricsEndpoint, Page
 from seedbed_learner.telemetry.recorder import Recorder
+from seedbed_learner.telemetry.status import Status
 from seedbed_protos.address import Address
 from seedbed_protos.security import authorization
 from seedbed_protos.settings import SettingError
@@ -136,10 +137,15 @@ class RunManager:
         metrics: Address,
         shards: Sequence[Locator] = (),
         group: ProcessGroup | None = None,
+        make_page: Callable[[Address, RunFolder, Status], Page] | None = None,
     ) -> Address:
         require_bindable(metrics, "--metrics")
-        endpoint = MetricsEndpoint(metrics, self._gauges, self._stop)
+        self._status = Status(self.counters, self._stop, lambda: self._checkpointer.warnings)
+        page = make_page(metrics, self._folder, self._status) if make_page else None
+        endpoint = MetricsEndpoint(metrics, self._gauges, self._stop, page)
         self._resources.callback(endpoint.close)
+        self._status.start()
+        self._resources.callback(self._status.close)  # first, so that the page can tell of the end
         self._rank = Rank(
             self._settings,
             self._device,
@@ -158,6 +164,8 @@ class RunManager:
             logger.warning(
                 "There is no SEEDBED_TOKEN: anyone who can reach that address may feed this run."
             )
+        if page:
+            logger.info(f"Dashboard on {endpoint.urls}")
         logger.info(f"Metrics on http://{endpoint.address}/metrics")
         return self._service.address
 
@@ -325,6 +333,7 @@ class RunManager:
             self._recorder, self._save_at = None, 0.0
         if self._recorder is None:
             self._folder.begin(self._settings.to_tree(), self._launch)
+            self._status.write_in(self._folder.path)
             start = self._steps_at_start, self._episodes_at_start
             self._recorder = Recorder(
                 self._folder.path, self._launch.restarts, *start, settings=self._settings.to_tree()

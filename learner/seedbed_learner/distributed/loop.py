@@ -20,11 +20,13 @@ from seedbed_learner.inference.grpc_service import ActorService
 from seedbed_learner.inference.monitor import Monitor
 from seedbed_learner.system import compute
 from seedbed_learner.system.event_loop import call_on_loop, serving_loop
+from seedbed_learner.telemetry.actor_table import ActorRow
 from seedbed_learner.trainer import Trainer
 from seedbed_protos.address import Address
 
 _IDLE_SECONDS = 0.002
 _WAITING_SECONDS = 0.05
+_ACTOR_ROWS_SECONDS = 1.0
 
 
 class DataParallelLoop:
@@ -54,6 +56,7 @@ class DataParallelLoop:
         self._requester = ShardRequester()
         self._shard_reads = ShardResponder(self._own_shards) if group.rank else self._requester
         self._statuses: list[RankStatus] = []  # the latest, by rank
+        self._actor_rows_at = 0.0
         self._has_stopped_serving = self._is_done = False  # set by the main thread
         self._all_have_stopped = threading.Event()
         self._thread: threading.Thread | None = None
@@ -150,9 +153,16 @@ class DataParallelLoop:
             replay_shards=len(self._own_shards),
             address=self._address,
             actor_ids=self._service.actor_ids(),
+            actor_rows=self._actor_rows_if_due(),
             episodes=[episodes_to_json(ended) for _, ended in episodes],
             warnings=counters.warnings if self._group.rank else {},
         )
+
+    def _actor_rows_if_due(self) -> list[ActorRow] | None:
+        if not self._group.rank or time.monotonic() < self._actor_rows_at:
+            return None
+        self._actor_rows_at = time.monotonic() + _ACTOR_ROWS_SECONDS
+        return self._counters.actor_table.measure()
 
     def _apply_statuses(self, before: list[RankStatus]) -> None:
         statuses, writer, own = self._statuses, self._writer, self._group.rank
@@ -172,6 +182,9 @@ class DataParallelLoop:
             steps, counts = (before[rank].steps, before[rank].counts) if before else (0, Counts())
             if (status.steps, status.counts) != (steps, counts) or status.episodes:
                 serving_loop().call_soon_threadsafe(self._count, status, steps, counts)
+            if not own and status.actor_rows is not None:
+                table, rows = self._counters.actor_table, [*map(ActorRow._make, status.actor_rows)]
+                table.of_other_ranks = table.of_other_ranks | {rank: rows}
             for kind, message in status.warnings.items():
                 self._counters.keep_warning(kind, message)  # its own rank has logged it
             if status.stop_reason and not self._stop.reason:

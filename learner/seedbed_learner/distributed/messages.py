@@ -59,6 +59,7 @@ class RankStatus:
     replay_shards: int
     address: str  # at which actors reach the rank
     actor_ids: list[str]
+    actor_rows: list[Any] | None  # each an ActorRow; sent about once a second
     episodes: list[dict[str, Any]]
     warnings: dict[str, str]
 

@@ -79,7 +79,9 @@ class ActorService:
         self.front_ends: FrontEnds | None = None
         self._server: GrpcServer | FrontEnds
         if front_ends:
-            self.front_ends = FrontEnds(address, front_ends, self._handle_stream, stop)
+            self.front_ends = FrontEnds(
+                address, front_ends, self._handle_stream, stop, counters.stages
+            )
             self._server = self.front_ends
         else:
             methods = {channel.METHOD: method_handler(self._handle_stream)}
@@ -200,9 +202,9 @@ class ActorService:
         self._counters.env_faults += 1
         if hello.fault != self._logged_fault:
             self._logged_fault = hello.fault
-            logger.warning(
-                f"Actor {_actor_name(hello)!r} was restarted after: {_printable(hello.fault)}"
-            )
+            failure = f"Actor {_actor_name(hello)!r} was restarted after: {_printable(hello.fault)}"
+            self._counters.last_failure = failure
+            logger.warning(failure)
 
     async def _serve_training(self, stream: _Stream, hello: pb.Hello, envs: int) -> None:
         self._joins += 1
@@ -213,6 +215,7 @@ class ActorService:
         client = batcher.join(envs, place)
         client.actor = _actor_name(hello)
         self._count_stream(hello.actor_id, +1)
+        self._counters.actor_table.join(client.actor, stream.peer(), client.slots)
         try:
             if isinstance(stream, TunnelledStream) and isinstance(batcher, FrontEndBatcher):
                 await stream.hand_over(batcher, client.slots, decoder.lacks_mask)
@@ -220,6 +223,7 @@ class ActorService:
                 await answer_rows(stream, batcher.spec, decoder, partial(batcher.act, client))
         finally:
             self._count_stream(hello.actor_id, -1)
+            self._counters.actor_table.leave(client.actor, client.slots)
             batcher.leave(client)
 
     async def _serve_evaluation(self, stream: _Stream, actor: str) -> None:

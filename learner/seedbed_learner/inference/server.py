@@ -114,8 +114,10 @@ class InferenceServer:
         """Waits for the batch, counts and records it, and answers each request."""
         rows, acted = batch.rows, self._policy.finish(batch.launched)
         if self._writer:
-            steps = int(np.count_nonzero(rows.kind < TERMINAL))
+            is_step = rows.kind < TERMINAL
+            steps = int(np.count_nonzero(is_step))
             self._counters.steps += steps
+            self._counters.actor_table.count(batch.launched.slots, is_step)
             self._writer.count_acted(steps, len(rows))
             if self._records:
                 self.write(self.recorder.record(batch.launched.slots, rows, acted, batch.version))

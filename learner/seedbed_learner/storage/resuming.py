@@ -21,7 +21,7 @@ logger = logging.getLogger("seedbed")
 # A checkpoint does not hold these, so a rebuilt summary takes them from the last progress line.
 _LIVE_FIGURES = (
     *("restarts", "actors", "lanes", "replay_size", "replay_bytes", "env_faults", "policy_lag"),
-    *("steps_per_second", "frames_per_second", "updates_per_second", "bottleneck"),
+    *("steps_per_second", "frames_per_second", "updates_per_second", "bottleneck", "faults"),
 )
 
 

@@ -8,20 +8,35 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram
 
+from seedbed_learner.telemetry.actor_table import ActorTable
+
 logger = logging.getLogger("seedbed")
 
 SAVED = ("steps", "updates", "samples", "episodes", "earlier_seconds")
-STAGES = ("actors", "inference", "training")
+STAGES = ("actors", "inference", "training", "front_ends")
+# By kind: the field of Counters.
+_FAULTS = {
+    "lost_stream": "lost_streams",
+    "refused_stream": "refused_streams",
+    "environment": "env_faults",
+    "lost_shard": "lost_shards",
+    "non_finite_loss": "non_finite_losses",
+}
 
 
 class StageClock:
-    """Divides serving's time: waiting for actors, working, and holding actions for training."""
+    """Divides serving's time: waiting for actors, working, and holding actions for training.
+
+    The wait is the front ends' doing for the share of the time that they are busy.
+    """
 
     def __init__(self) -> None:
         # One tuple, replaced whole, so that a reader never sees half a change.
         self._now = (dict.fromkeys(STAGES, 0.0), "actors", time.monotonic())
         self._stopped_at: float | None = None
         self._cpu = 0.0
+        self.front_end_load = 0.0  # their mean share of a core
+        self.start_up: dict[str, float] | None = None  # the seconds before the first batch
 
     def enter(self, stage: str) -> None:
         """Only serving's thread may call this."""
@@ -29,10 +44,14 @@ class StageClock:
         now, cpu = time.monotonic(), time.thread_time()
         # While it waits for actors the thread receives and decodes, which counts as "inference".
         busy = min(cpu - self._cpu, now - since) if previous == "actors" else 0.0
+        delayed = (now - since - busy) * self.front_end_load if previous == "actors" else 0.0
         seconds = seconds.copy()
-        seconds[previous] += now - since - busy
+        seconds[previous] += now - since - busy - delayed
+        seconds["front_ends"] += delayed
         seconds["inference"] += busy
         self._now, self._cpu = (seconds, stage, now), cpu
+        if self.start_up is None and stage == "inference":
+            self.start_up = seconds
 
     def stop(self) -> None:
         """The last evaluation and the last save belong to no stage."""
@@ -57,8 +76,11 @@ class BatchHistograms:
             buckets=[2**power for power in range(14)],
             registry=None,
         )
+        self.totals = (0, 0, 0.0)  # batches, rows and seconds; replaced whole
 
     def observe(self, rows: int, seconds: float) -> None:
+        batches, earlier_rows, earlier_seconds = self.totals
+        self.totals = batches + 1, earlier_rows + rows, earlier_seconds + seconds
         self._rows.observe(rows)
         self._seconds.observe(seconds)
 
@@ -85,11 +107,13 @@ class Counters:
     env_faults: int = 0
     lost_shards: int = 0
     non_finite_losses: int = 0
+    last_failure: str | None = None  # what the latest of `env_faults` was
     policy_lag: float = 0.0  # updates between the weights that acted and those being trained
     agent_metrics: dict[str, Any] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
     stages: StageClock = field(default_factory=StageClock)
     batches: BatchHistograms = field(default_factory=BatchHistograms)
+    actor_table: ActorTable = field(default_factory=ActorTable)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -98,6 +122,10 @@ class Counters:
             return self.earlier_seconds
         now = self.last_step_time or time.monotonic()
         return self.earlier_seconds + now - self.first_step_time
+
+    def faults(self) -> dict[str, int]:
+        """By kind, since this process started."""
+        return {kind: getattr(self, name) for kind, name in _FAULTS.items()}
 
     def count_lost_shards(self, number: int) -> None:
         """This figure has several writers: each remote shard has a thread."""

@@ -7,13 +7,16 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Protocol
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from seedbed_learner.system.http_server import HttpServer
 from seedbed_learner.system.stopping import Stop
 from seedbed_learner.telemetry.counters import STAGES
 from seedbed_learner.telemetry.progress import Gauges
@@ -39,20 +42,26 @@ _GAUGES = {
     "eval_return": ("eval_return", "Mean raw return of the latest evaluation."),
     "policy_lag_updates": ("policy_lag", "Age of the weights that acted in the latest batch."),
 }
-# By kind: the field of Counters.
-_FAULTS = {
-    "lost_stream": "lost_streams",
-    "refused_stream": "refused_streams",
-    "environment": "env_faults",
-    "lost_shard": "lost_shards",
-    "non_finite_loss": "non_finite_losses",
-}
 _LAST_SCRAPE_SECONDS = 20.0
 
 
+class Page(Protocol):
+    """A WSGI application for people, at the same address."""
+
+    def __call__(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]: ...
+
+    def owns(self, request: WSGIEnvironment) -> bool: ...
+
+    def close(self) -> None: ...
+
+
 class MetricsEndpoint(Collector):
-    def __init__(self, address: Address, gauges: Gauges, stop: Stop) -> None:
-        self._gauges, self._stop = gauges, stop
+    """Scrapers get the metrics on any path, but for the requests that `page` owns."""
+
+    def __init__(
+        self, address: Address, gauges: Gauges, stop: Stop, page: Page | None = None
+    ) -> None:
+        self._gauges, self._stop, self._page = gauges, stop, page
         self._is_stopped = False
         self._showed_stop = threading.Event()
         self._scraped_at: deque[float] = deque(maxlen=4)
@@ -62,8 +71,9 @@ class MetricsEndpoint(Collector):
         registry = CollectorRegistry()
         registry.register(self)
         gauges.counters.batches.register(registry)
-        self._server, _ = start_http_server(address.port, address.host, registry)
-        self.address = Address(address.host, self._server.server_port)
+        self._metrics = make_wsgi_app(registry)
+        self._server = HttpServer(address, self._answer, "--metrics")
+        self.address, self.urls = self._server.address, self._server.urls
 
     def collect(self) -> Iterator[Metric]:
         self._scraped_at.append(time.monotonic())
@@ -86,6 +96,8 @@ class MetricsEndpoint(Collector):
         yield self._faults()
 
     def close(self) -> None:
+        if self._page:
+            self._page.close()
         # That fault ends the run within moments, and its alert needs one scrape to have seen it.
         if self._gauges.counters.non_finite_losses and self._scraped_at:
             self._showed_non_finite_loss.wait(_LAST_SCRAPE_SECONDS)
@@ -93,8 +105,11 @@ class MetricsEndpoint(Collector):
         elif self._stop.reason not in (None, "error") and not self._stop.error:
             self._is_stopped = True
             self._showed_stop.wait(self._seconds_to_next_scrape())
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
+
+    def _answer(self, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        app = self._page if self._page and self._page.owns(request) else self._metrics
+        return app(request, respond)
 
     def _seconds_to_next_scrape(self) -> float:
         """At the most, and 0 unless scrapes have been coming regularly."""
@@ -112,7 +127,7 @@ class MetricsEndpoint(Collector):
         return _labelled("seedbed_stage_seconds", doc, "stage", self._stage_seconds)
 
     def _faults(self) -> Metric:
-        faults = {kind: getattr(self._gauges.counters, field) for kind, field in _FAULTS.items()}
+        faults = self._gauges.counters.faults()
         if faults["non_finite_loss"]:
             self._showed_non_finite_loss.set()
         return _labelled("seedbed_faults", "Faults since this process started.", "kind", faults)

@@ -16,6 +16,7 @@ from seedbed_learner.inference.front_ends.pool import FrontEnds
 from seedbed_learner.learner import Rank
 from seedbed_learner.system import machine
 from seedbed_learner.system.stopping import Stop
+from seedbed_learner.telemetry.counters import StageClock
 from seedbed_protos.address import Address
 
 PORTS = ("--listen=127.0.0.1:0", "--metrics=127.0.0.1:0")
@@ -163,7 +164,7 @@ def test_of_two_learners_that_start_together_only_one_gets_the_port(free_address
     address = Address("127.0.0.1", int(free_address.partition(":")[2]))
     stop = Stop()
     stop.request("steps")  # so the first holds the port, and starts nothing that listens
-    first = FrontEnds(address, 1, None, stop)
+    first = FrontEnds(address, 1, None, stop, StageClock())
     with pytest.raises(seedbed.SettingError, match="in use"):
-        FrontEnds(address, 1, None, stop)
+        FrontEnds(address, 1, None, stop, StageClock())
     first.close(0)

@@ -80,6 +80,7 @@ class Link:
     def __init__(self, address: Address, handle_stream: StreamHandler, stop: Stop) -> None:
         self._handle_stream, self._stop = handle_stream, stop
         self.is_listening, self.stores_unrolls = False, True
+        self.load = 0.0  # its share of a core
         self._connection: messages.Connection | None = None
         self._streams: dict[int, tuple[TunnelledStream, asyncio.Task[None]]] = {}
         self._batcher: FrontEndBatcher | None = None
@@ -154,6 +155,8 @@ class Link:
                 self._streams[number][0].replies.put_nowait(value)
             case messages.Closed(number):
                 self._streams.pop(number)[1].cancel()
+            case messages.Load(share):
+                self.load = share
             case messages.Done(number):
                 self._awaited.pop(number).set()
             case messages.Listening():

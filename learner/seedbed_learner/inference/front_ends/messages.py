@@ -81,6 +81,13 @@ class Slow:
 
 
 @dataclass
+class Load:
+    """Since the last `Ping`."""
+
+    share: float  # of a core, that its event loop took
+
+
+@dataclass
 class Done:
     """With a `Question`. Its unrolls have been sent."""
 

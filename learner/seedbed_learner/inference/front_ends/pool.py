@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from seedbed_learner.inference.front_ends.link import Link, StreamHandler
 from seedbed_learner.system.event_loop import call_on_loop, run_on_loop
 from seedbed_learner.system.grpc_server import require_bindable
 from seedbed_learner.system.stopping import Stop
+from seedbed_learner.telemetry.counters import StageClock
 from seedbed_protos import security
 from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
@@ -21,7 +23,7 @@ logger = logging.getLogger("seedbed")
 
 _POLL_SECONDS = 0.01
 _RESTART_SECONDS = 0.5
-_PING_SECONDS = 2.0
+_PING_SECONDS = 1.0
 # One that takes longer over an answer or its exit is frozen, and is killed.
 _SILENCE_SECONDS = 15
 _ENVS_EACH, _CORES_EACH, _MOST = 128, 4, 8
@@ -45,11 +47,16 @@ class FrontEnds:
     """
 
     def __init__(
-        self, address: Address, count: int, handle_stream: StreamHandler, stop: Stop
+        self,
+        address: Address,
+        count: int,
+        handle_stream: StreamHandler,
+        stop: Stop,
+        stages: StageClock,
     ) -> None:
         require_bindable(address, "--listen")
         security.server_credentials()  # so that a wrong file is a wrong setting
-        self._handle_stream, self._stop = handle_stream, stop
+        self._handle_stream, self._stop, self._stages = handle_stream, stop, stages
         # Bound but not listening, it keeps the port while a front end is replaced.
         self._port = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
         for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
@@ -124,6 +131,9 @@ class FrontEnds:
         while True:
             await asyncio.sleep(_PING_SECONDS)
             await self._ask_all(messages.Ping)
+            self._stages.front_end_load = statistics.mean(
+                link.load for link in self._links.values()
+            )
 
     async def _ask_all(self, question: Callable[[int], messages.Question]) -> None:
         async def ask(link: Link) -> None:

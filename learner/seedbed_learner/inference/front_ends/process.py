@@ -11,6 +11,7 @@ import queue
 import signal
 import socket
 import sys
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
@@ -40,6 +41,7 @@ class FrontEnd:
         self._commands: dict[int, asyncio.Queue[object]] = {}  # by stream
         self._tasks: set[asyncio.Task[None]] = set()
         self._groups: Groups | None = None
+        self._pinged_at = time.monotonic(), time.thread_time()
         asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
         self._start_task(self._obey())
 
@@ -105,10 +107,16 @@ class FrontEnd:
                 case messages.EndRound() | messages.Flush():
                     self._start_task(self._write_out(message))
                 case messages.Ping(number):
+                    self._learner.send(self._load())
                     self._learner.send(messages.Done(number))
                 case _:
                     self.for_main.put(message)
         self.for_main.put(messages.Exit(grace_seconds=0))
+
+    def _load(self) -> messages.Load:
+        (then, cpu_then), now, cpu = self._pinged_at, time.monotonic(), time.thread_time()
+        self._pinged_at = now, cpu
+        return messages.Load(min(1.0, (cpu - cpu_then) / max(now - then, 1e-3)))
 
     async def _write_out(self, command: messages.EndRound | messages.Flush) -> None:
         if self._groups and isinstance(command, messages.EndRound):
