@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seedbed.records.logs import EpisodeBlocks, read_progress
 from seedbed.report.curves import DIAGNOSTICS, Curve, curves_of, return_curve
-from seedbed.report.logs import EpisodeBlocks, read_progress
 from seedbed.settings.config_files import read_run_config
 from seedbed.settings.layers import LIMITS, Layer
 from seedbed_learner.storage.run_folder import (

@@ -4,20 +4,30 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from seedbed_protos.settings import SettingError
 
 _BLOCK_BYTES = 1 << 20
+_DECODER = json.JSONDecoder(parse_int=float)
+
+
+def parse_line(text: bytes) -> dict[str, Any] | None:
+    """A line of progress.jsonl, with every number as a float. None if it is no JSON object."""
+    try:
+        figures = _DECODER.decode(text.decode(errors="replace").removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    return figures if isinstance(figures, dict) else None
 
 
 def read_progress(path: Path, keys: Sequence[str]) -> dict[str, np.ndarray]:
     """float64 [lines] by key, NaN where a line has no value. The first key is "steps"."""
     table = np.fromiter(_progress_rows(path, keys), np.dtype((float, len(keys))))
-    stands = _stands(table[:, 0])
-    return {key: column[stands] for key, column in zip(keys, table.T, strict=True)}
+    kept = stands(table[:, 0])
+    return {key: column[kept] for key, column in zip(keys, table.T, strict=True)}
 
 
 class EpisodeBlocks:
@@ -40,7 +50,7 @@ class EpisodeBlocks:
                 raise SettingError(f"Cannot read {self._file.name}: {problem}.") from error
             table = table[~table[:, 2:].any(axis=1), :2]
             # A resume by an older release has marked nothing.
-            yield table[_stands(table[:, 0]) & (table[:, 0] <= lowest_later)]
+            yield table[stands(table[:, 0]) & (table[:, 0] <= lowest_later)]
             lowest_later = table[:, 0].min(initial=lowest_later)
 
     def _blocks(self) -> Iterator[list[str]]:
@@ -63,18 +73,19 @@ class EpisodeBlocks:
 def _progress_rows(path: Path, keys: Sequence[str]) -> Iterator[list[float]]:
     if not path.exists():
         return
-    with path.open(encoding="utf-8", errors="replace") as file:
+    with path.open("rb") as file:
         for number, text in enumerate(file, 1):
-            if not text.endswith("\n"):
-                return
-            try:
-                values = map(json.loads(text).get, keys)
-                yield [np.nan if value is None else float(value) for value in values]
-            except (ValueError, TypeError, AttributeError) as error:
-                message = f"Line {number} of {path} is not JSON with a run's figures; remove it."
-                raise SettingError(message) from error
+            if not text.endswith(b"\n") or text.isspace():
+                continue
+            figures = parse_line(text)
+            values = [figures.get(key) for key in keys] if figures else []
+            if not values or not all(isinstance(value, float | None) for value in values):
+                raise SettingError(
+                    f"Line {number} of {path} is not JSON with a run's figures; remove it."
+                )
+            yield [np.nan if value is None else value for value in values]
 
 
-def _stands(steps: np.ndarray) -> np.ndarray:
+def stands(steps: np.ndarray) -> np.ndarray:
     """False for rows that a resume rolled back: those with a later row at a lower step."""
     return steps <= np.minimum.accumulate(steps[::-1])[::-1]

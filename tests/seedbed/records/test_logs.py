@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seedbed.report import logs
+from seedbed.records import logs
+from seedbed.records.logs import EpisodeBlocks
 from seedbed.report.curves import return_curve
-from seedbed.report.logs import EpisodeBlocks
 
 ROOT = Path(__file__).parents[3]
 
@@ -58,3 +58,10 @@ def test_a_report_needs_no_torch():
     """Importing its CUDA build takes over 500 MB."""
     code = "import sys, seedbed.commands.report, seedbed.report.page; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_progress_log_as_an_editor_saves_it_reads_the_same():
+    path = Path("progress.jsonl")
+    path.write_bytes(b'\xef\xbb\xbf{"steps": 1, "a": 2}\r\n\r\n{"steps": 3}\r\n{"steps": 4, "a')
+    columns = logs.read_progress(path, ["steps", "a"])
+    np.testing.assert_equal(columns, {"steps": [1, 3], "a": [2, np.nan]})
