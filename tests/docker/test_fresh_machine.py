@@ -70,10 +70,11 @@ def test_without_venv_its_package_is_named_and_the_next_try_works(project, witho
 
 def test_the_one_command_installs_the_programs(machine):
     machine.run(f"{INSTALL} sudo && echo 'user ALL=NOPASSWD: ALL' > /etc/sudoers.d/user", "root")
-    machine.run(".ci/install-programs")
+    machine.run(".ci/install-programs --slow")
     machine.run(
         "PATH=$PATH:.peers/programs/bin && docker-compose config --quiet && promtool --version "
         "&& prometheus --version && chromium --version && clang-19 --version && opt-19 --version "
-        "&& lli-19 --version && csmith --version && /sbin/ldconfig -p | grep libQt5Gui"
+        "&& lli-19 --version && csmith --version && /sbin/ldconfig -p | grep libQt5Gui "
+        "&& firefox-esr --version"
     )
     assert machine.run("find . ! -user user") == ""

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
 
 import seedbed
+from browsers import open_window
+from cases import slow
 from launching import SUPPORT
-from programs import require_program
 from seedbed.cli import main
 from seedbed.settings.layers import merged
 from seedbed.settings.presets import choose_preset, load_preset
@@ -17,9 +17,6 @@ from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.registry import make_group
 from seedbed_learner.agents.registry import build_agent
 from seedbed_learner.storage.checkpoints import SavedPolicy, write_checked
-
-# Chromium would otherwise look up its maker's hosts.
-OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
 
 
 @pytest.fixture
@@ -75,13 +72,21 @@ def untrained(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def browser():
-    """A window of headless Chromium. An error in any page's script fails the test."""
-    errors, program = [], require_program("chromium")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program, args=OFFLINE)
-        window = chromium.new_context(viewport={"width": 1200, "height": 900})
-        window.on("weberror", lambda error: errors.append(error.error))
+def color_scheme():
+    """The browser's. A test asks for "dark" by parametrizing this name."""
+    return "light"
+
+
+@pytest.fixture
+def page_faults():
+    """The errors and foreign requests of the browser's pages. Any left at the end fail the test."""
+    faults = []
+    yield faults
+    assert faults == []
+
+
+@pytest.fixture(params=["chromium", slow("firefox")])
+def browser(request, color_scheme, page_faults):
+    """A headless window. It is not shared, since asyncio cannot run while Playwright is open."""
+    with open_window(request.param, color_scheme, page_faults) as window:
         yield window
-        chromium.close()
-    assert errors == []

@@ -26,7 +26,8 @@ def pytest_terminal_summary(terminalreporter, config):
     for reason, files in sorted(skipped.items()):
         terminalreporter.line(f"{reason}: {files.total()} in {', '.join(sorted(files))}")
     if any(reason.endswith(NOT_INSTALLED) for reason in skipped):
-        terminalreporter.line("On Debian 12, this installs those programs: .ci/install-programs")
+        command = ".ci/install-programs" + " --slow" * (f"firefox-esr {NOT_INSTALLED}" in skipped)
+        terminalreporter.line(f"On Debian 12, this installs those programs: {command}")
     if skipped and config.getoption("no_skips"):
         terminalreporter.line("FAILED: --no-skips allows no skipped test.", red=True)
     return result

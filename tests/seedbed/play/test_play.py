@@ -1,4 +1,4 @@
-"""`seedbed play`: the game's own book-keeping, the server, and the page in Chromium."""
+"""`seedbed play`: the game's own book-keeping, the server, and the page in a browser."""
 
 import json
 import random
@@ -15,6 +15,15 @@ from seedbed.play.game import Game
 from seedbed.policy import Saved
 
 TRAINED = SUPPORT.parents[1] / "policies" / "hanabi-small"
+RECORD_ANSWERS = """
+window.answers = [];
+window.WebSocket = class extends WebSocket {
+  constructor(url) {
+    super(url);
+    this.addEventListener("message", ({ data }) => answers.push(JSON.parse(data)));
+  }
+};
+"""
 
 
 def careful_move(table, generator):
@@ -129,18 +138,21 @@ class Tab:
     """A page, and every table that it has been sent."""
 
     def __init__(self, page):
-        self.page, self.tables = page, []
-        page.on("websocket", lambda socket: socket.on("framereceived", self._receive))
+        self.page = page
+        page.add_init_script(RECORD_ANSWERS)
 
-    def _receive(self, message):
-        self.game = json.loads(message)["game"]
-        self.tables.append(json.loads(message)["table"])
+    @property
+    def tables(self):
+        return [answer["table"] for answer in self.page.evaluate("answers")]
+
+    @property
+    def game(self):
+        return self.page.evaluate("answers.at(-1).game")
 
     def after(self, action):
-        count = len(self.tables)
+        self.page.evaluate("window.answers?.forEach(answer => answer.isOld = true)")
         action()
-        while len(self.tables) == count:
-            self.page.wait_for_timeout(10)  # Playwright delivers events only inside its calls
+        self.page.wait_for_function("answers.some(answer => !answer.isOld)")
         expect(self.page.locator("#new")).to_be_enabled()
         return self.tables[-1]
 
@@ -155,7 +167,7 @@ class Tab:
         )
 
 
-def test_a_whole_game_in_chromium(start, browser, tmp_path):
+def test_a_whole_game(start, browser, tmp_path):
     url, generator = f"http://{serve(start, TRAINED)[1]}/", random.Random(0)
     tab = Tab(page := browser.new_page())
     tab.after(lambda: page.goto(url))
@@ -165,7 +177,7 @@ def test_a_whole_game_in_chromium(start, browser, tmp_path):
     assert page.locator("main").inner_text() == shown
 
     # A duplicated tab begins with a copy of the first one's storage.
-    for storage in ("", f"sessionStorage.game ??= '{tab.game}'"):
+    for storage in ("", f"if (location.host) sessionStorage.game ??= '{tab.game}'"):
         other = Tab(browser.new_page())
         other.page.add_init_script(storage)
         assert other.after(lambda other=other: other.page.goto(url))["turn"] == 0
@@ -196,7 +208,7 @@ def test_a_whole_game_in_chromium(start, browser, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_full_game_for_three_in_chromium(start, untrained, browser, tmp_path):
+def test_the_full_game_for_three(start, untrained, browser, tmp_path):
     policy = untrained("rainbow", "seedbed/Hanabi-v0", kwargs={"players": 3})
     server, address = serve(start, policy)
     tab, generator = Tab(page := browser.new_page()), random.Random(0)
