@@ -29,6 +29,7 @@ _METHODS = {
     "Rainbow": "",
     "BTR": "",
     "R2D2": "error_losses",
+    "SAC": "error_losses",
     "PPO": "policy_losses value_losses",
     "VTrace": "policy_losses value_losses",
 }

@@ -14,11 +14,13 @@ from seedbed_learner.agents.losses.policy_gradient import (
 from seedbed_learner.agents.losses.q_learning import huber, q_learning_errors
 from seedbed_learner.agents.losses.reductions import valid_mean, weighted_mean
 from seedbed_learner.agents.losses.returns import generalised_advantages, n_step_returns, vtrace
+from seedbed_learner.agents.losses.soft import critic_errors, soft_values, temperature_loss
 from seedbed_learner.agents.sequences import outcomes
 
 __all__ = [
     "categorical_losses",
     "clipped_surrogate_losses",
+    "critic_errors",
     "generalised_advantages",
     "huber",
     "n_step_returns",
@@ -26,6 +28,8 @@ __all__ = [
     "policy_gradient_losses",
     "q_learning_errors",
     "quantile_losses",
+    "soft_values",
+    "temperature_loss",
     "valid_mean",
     "vtrace",
     "weighted_mean",

@@ -62,6 +62,7 @@ def test_an_encoder_takes_sequences_and_normalises_before_every_activation(spec,
         (agents.VTrace, "policy_losses"),
         (agents.VTrace, "value_losses"),
         (agents.R2D2, "error_losses"),
+        (agents.SAC, "error_losses"),
         *((base, "losses") for base in (agents.DQN, agents.Rainbow, agents.BTR)),
     ],
 )
@@ -73,7 +74,8 @@ def test_a_subclass_trains_on_its_own_loss(base, method):
     figures = []
     for kind in (base, type("Doubled", (base,), {method: doubled})):
         torch.manual_seed(0)
-        agent = kind(kind.Config(learning_rate=0), bench.MASKED, torch.device("cpu"))
+        spec = bench.fitted(base.__name__.lower(), bench.MASKED)
+        agent = kind(kind.Config(learning_rate=0), spec, torch.device("cpu"))
         metrics = agent.update(bench.batch_for(agent), 0).metrics
         figures.append(float(metrics.get(method.removesuffix("es"), metrics["loss"])))
     assert figures[1] == pytest.approx(2 * figures[0])

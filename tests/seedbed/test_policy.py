@@ -8,6 +8,7 @@ from gymnasium.vector.utils import iterate
 
 import seedbed
 from cases import slow
+from dials import fitted
 from in_process import Training
 from seedbed.policy import Saved
 from seedbed_learner.agents.registry import BUILT_IN
@@ -16,7 +17,7 @@ ECHO = "result_envs:Echo"
 
 
 def load(folder):
-    return seedbed.load(folder, allow_modules=["result_envs", "own_agent"])
+    return seedbed.load(folder, allow_modules=["result_envs", "own_agent", "dials"])
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_a_batch_that_does_not_fit_is_refused(untrained):
     assert policy.act_batch(observations[:1], [0], np.zeros((1, 4)))[0] in range(4)
 
 
-@pytest.mark.parametrize("agent", BUILT_IN)
+@pytest.mark.parametrize("agent", [each for each in BUILT_IN if each != "sac"])
 def test_outputs_explain_the_action_and_move_no_state(untrained, agent):
     folder = untrained(agent, ECHO, {"lstm_size": 8} if agent == "ppo" else {}, stack=2)
     policy, twin = load(folder), load(folder)
@@ -110,10 +111,23 @@ def test_a_mean_and_a_deviation_are_in_the_units_of_the_action(untrained):
     assert policy.act(observations[0]) == pytest.approx(outputs["mean"])
 
 
+def test_a_squashed_policy_shows_its_greedy_action_and_the_spread_of_its_samples(untrained):
+    policy = load(untrained("sac", "dials:Lamps"))
+    observations = np.full((4_000, 4), 0.1)
+    outputs = policy.outputs(observations[0])
+    torch.manual_seed(0)
+    low, middle, high = np.percentile(policy.act_batch(observations, greedy=False), [16, 50, 84])
+    assert outputs["mean"] == pytest.approx([middle], abs=0.2)
+    assert outputs["std"] == pytest.approx([(high - low) / 2], rel=0.05)
+    assert policy.act(observations[0]) == pytest.approx(outputs["mean"])
+    assert outputs["value"].shape == ()
+
+
 @pytest.mark.parametrize("agent", ["ppo", *(slow(each) for each in BUILT_IN if each != "ppo")])
 def test_a_value_is_in_the_units_of_the_rewards(untrained, agent):
-    folder = untrained(agent, "result_envs:Wage")
-    training = Training(agent, "result_envs:Wage").train(16_000)
+    env = fitted(agent, "result_envs:Wage")
+    folder = untrained(agent, env)
+    training = Training(agent, env).train(4_000 if agent == "sac" else 16_000)
     saved = Saved(folder, "latest", ())
     saved.agent.network.load_state_dict(training.agent.network.state_dict())
     values = [seedbed.Policy(saved).outputs(wage, 0.0)["value"] for wage in (0, 1)]

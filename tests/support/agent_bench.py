@@ -11,11 +11,13 @@ from seedbed_learner.agents.interface import Acting, WindowReplay
 from seedbed_learner.agents.ppo import PPO
 from seedbed_learner.agents.r2d2 import R2D2
 from seedbed_learner.agents.rainbow import Rainbow
+from seedbed_learner.agents.sac import SAC
 from seedbed_learner.agents.vtrace import VTrace
 from seedbed_learner.data.batches import Inputs, Sequences, Transitions
 from seedbed_protos.spec import ActionSpec, EnvSpec, Field
 
 AGENTS = {"dqn": DQN, "rainbow": Rainbow, "btr": BTR, "r2d2": R2D2, "vtrace": VTrace, "ppo": PPO}
+AGENTS["sac"] = SAC
 
 DISCRETE = ActionSpec(choices=(3,))
 MULTI_DISCRETE = ActionSpec(choices=(2, 4, 3))
@@ -38,9 +40,15 @@ MIXED = EnvSpec(
 )
 
 
+def fitted(name, spec):
+    """With actions that the agent can take."""
+    is_unfit = name == "sac" and spec.actions.choices
+    return replace(spec, actions=CONTINUOUS, masked=False) if is_unfit else spec
+
+
 def build(name, spec=VECTOR, **settings):
     agent_class = AGENTS[name]
-    return agent_class(agent_class.Config(**settings), spec, torch.device("cpu"))
+    return agent_class(agent_class.Config(**settings), fitted(name, spec), torch.device("cpu"))
 
 
 def random_observation(spec, *rows):
@@ -96,11 +104,16 @@ def combine(function, *trees):
 
 
 def random_transitions(spec, size=8):
-    mask = random_mask(spec, size)
+    mask, actions = random_mask(spec, size), spec.actions
+    observation, draws = random_observation(spec, size), torch.rand(size, actions.size)
+    if actions.low:
+        action = torch.lerp(torch.tensor(actions.low), torch.tensor(actions.high), draws)
+    else:
+        action = (draws + (0 if mask is None else mask)).argmax(1)
     return Transitions(
-        random_observation(spec, size),
+        observation,
         mask,
-        (torch.rand(size, spec.actions.size) + (0 if mask is None else mask)).argmax(1),
+        action,
         torch.randn(size),
         0.9 * (torch.arange(size) % 4 > 0),
         random_observation(spec, size),

@@ -94,4 +94,5 @@ ACTIONS = {
     "offset": lambda: spaces.Discrete(4, start=-1),
     "grid": lambda: spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[0, 1], [-2, 0]]),
     "box": lambda: spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf])),
+    "bounded": lambda: spaces.Box(np.float32([2, -0.1]), np.float32([10, 0.3])),
 }

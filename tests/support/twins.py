@@ -2,13 +2,13 @@
 
 import torch
 
-from agent_bench import AGENTS, combine
+from agent_bench import AGENTS, combine, fitted
 
 
 def build_on(device, name, spec, **settings):
     """The same arguments give the same weights."""
     torch.manual_seed(0)
-    return AGENTS[name](AGENTS[name].Config(**settings), spec, device)
+    return AGENTS[name](AGENTS[name].Config(**settings), fitted(name, spec), device)
 
 
 def moved(batch, device):

@@ -6,6 +6,7 @@ import inspect
 import torch
 
 from seedbed_learner.agents.interface import Agent, AgentConfig
+from seedbed_learner.networks.squashed import require_bounds
 from seedbed_protos.settings import SettingError, did_you_mean
 from seedbed_protos.spec import EnvSpec
 from seedbed_protos.user_modules import import_object
@@ -17,6 +18,7 @@ _CLASS_NAMES = {
     "r2d2": "R2D2",
     "vtrace": "VTrace",
     "ppo": "PPO",
+    "sac": "SAC",
 }
 BUILT_IN = tuple(_CLASS_NAMES)
 
@@ -71,6 +73,8 @@ def require_fit(name: str, spec: EnvSpec) -> None:
             f"This environment has {kind} actions, which {name} cannot take. "
             f"Use {' or '.join(fitting)}."
         )
+    if getattr(find_agent(name), "needs_bounds", False):
+        require_bounds(spec.actions)
 
 
 def build_agent(name: str, config: AgentConfig, spec: EnvSpec, device: torch.device) -> Agent:

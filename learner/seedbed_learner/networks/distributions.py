@@ -191,10 +191,16 @@ class MixedHead(nn.Module):
         return self.discrete.outputs(policy.discrete) | self.continuous.outputs(policy.continuous)
 
 
+def is_bounded(actions: ActionSpec) -> Tensor:
+    """Bool [D]."""
+    low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
+    return high - low <= _WIDEST_REAL_RANGE
+
+
 def centre_and_radius(actions: ActionSpec) -> tuple[Tensor, Tensor]:
     """Float32 [D] each. A component without both bounds has a radius of 1, as near 0 as may be."""
     low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
-    bounded = high - low <= _WIDEST_REAL_RANGE
+    bounded = is_bounded(actions)
     centre = torch.where(bounded, (low + high) / 2, torch.zeros_like(low).clamp(low, high))
     return centre, torch.where(bounded, (high - low) / 2, 1.0)
 

@@ -136,19 +136,29 @@ class Checkpointer:
 
 
 def _take_weights(agent: Agent, weights: dict[str, torch.Tensor]) -> None:
-    """Into a new agent's network, and into any copy of it, such as a target network."""
-    fresh = snapshot(agent.network)
-    for part in parts.modules(agent):
-        if (own := snapshot(part)).keys() != fresh.keys():
-            continue
-        if all(torch.equal(own[name], fresh[name]) for name in fresh):
-            try:
-                part.load_state_dict(weights)
-            except RuntimeError as error:
-                raise SettingError(
-                    "The policy of --start-from does not fit these settings. Leave out those that "
-                    f"change its network. {' '.join(str(error).split())[:300]}"
-                ) from error
+    """Into a new agent's network, and into any copy of it or of its parts, such as a target."""
+    network = agent.network
+    originals = [network, *(each for each in network.modules() if list(each.parameters()))]
+    copies = [
+        (part, original)
+        for part in parts.modules(agent)
+        if (original := next((each for each in originals if _is_copy(part, each)), None))
+        is not None
+    ]
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise SettingError(
+            "The policy of --start-from does not fit these settings. Leave out those that "
+            f"change its network. {' '.join(str(error).split())[:300]}"
+        ) from error
+    for part, original in copies:
+        part.load_state_dict(original.state_dict())
+
+
+def _is_copy(part: torch.nn.Module, original: torch.nn.Module) -> bool:
+    own, other = part.state_dict(), original.state_dict()
+    return own.keys() == other.keys() and all(own[key].cpu().equal(other[key].cpu()) for key in own)
 
 
 def _follow_learning_rate(agent: Agent, saved: float) -> None:

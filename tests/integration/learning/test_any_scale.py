@@ -5,6 +5,7 @@ import pytest
 
 import scaled_envs
 from cases import slow
+from dials import fitted
 from in_process import Training
 from seedbed_learner.agents.registry import BUILT_IN
 
@@ -14,7 +15,7 @@ LARGEST_RATIO = 1e5
 
 def learns(agent, task, units, steps=60_000, seed=0, every=2_000):
     """Whether the greedy policy names 95% of the lamps, at two checks in a row."""
-    training, passed = Training(agent, f"scaled_envs:{task}", units, seed), 0
+    training, passed = Training(agent, fitted(agent, f"scaled_envs:{task}"), units, seed), 0
     while passed < 2 and training.counters.steps < steps:
         reward = training.train(every).greedy_return() / units.get("length", 10)
         is_right = (reward - units.get("base", 0)) / units.get("prize", 1) > 0.95
@@ -87,7 +88,7 @@ def test_a_large_picture(agent, units):
 @pytest.mark.parametrize("agent", BUILT_IN)
 def test_an_inventory_with_costs_in_the_hundreds(agent):
     # Random orders get -24,100, a constant one -16,800, and filling up to 50 items -12,600.
-    training = Training(agent, "scaled_envs:Inventory", seed=1)
+    training = Training(agent, fitted(agent, "scaled_envs:Inventory"), seed=1)
     assert any(training.train(5_000).greedy_return() > -14_500 for _ in range(20))
 
 
@@ -95,7 +96,7 @@ def test_an_inventory_with_costs_in_the_hundreds(agent):
 @pytest.mark.parametrize("agent", BUILT_IN)
 def test_one_step_that_reads_and_pays_1e30_spoils_nothing(agent, monkeypatch):
     monkeypatch.setattr(scaled_envs, "glitches", [1e30])
-    training = Training(agent, "scaled_envs:Lamps", {"scale": 100}).train(6_000)
+    training = Training(agent, fitted(agent, "scaled_envs:Lamps"), {"scale": 100}).train(6_000)
     assert max(training.returns) == pytest.approx(1e30)
     assert any(training.train(2_000).greedy_return() == 10 for _ in range(15))
     state = training.agent.network.state_dict()

@@ -8,6 +8,7 @@ import pytest
 
 import seedbed
 from cases import slow
+from dials import fitted
 from seedbed_learner.agents.registry import BUILT_IN
 
 SMALL = {"hidden": [32], "learning_rate": 5e-3, "unroll_length": 8}
@@ -19,6 +20,7 @@ AGENTS = {
     "r2d2": {"batch_size": 16, "target_interval": 5, "lstm_size": 32, "burn_in": 2},
     "vtrace": {"batch_size": 8, "learning_rate": 1e-2},
     "ppo": {"batch_size": 64, "epochs": 2},
+    "sac": {"batch_size": 64, "target_rate": 0.2},
 }
 
 
@@ -27,11 +29,13 @@ def train_on(train, agent, task, steps, **settings):
     table = {"name": agent} | SMALL | AGENTS[agent] | settings
     if agent == "vtrace":  # at a constant rate this high, a solved policy can fall apart again
         table["anneal_steps"] = steps
-    return train(table, task, steps=steps, envs=64, replay=replay, deterministic=True)
+    return train(
+        table, fitted(agent, task), steps=steps, envs=64, replay=replay, deterministic=True
+    )
 
 
 def greedy_returns(run, module="tasks", episodes=20):
-    policy = seedbed.load(run.path, allow_modules=[module])
+    policy = seedbed.load(run.path, allow_modules=[module, "dials"])
     env, returns = policy.make_env(), []
     for seed in range(episodes):
         observation, _ = env.reset(seed=seed)
@@ -52,7 +56,7 @@ def test_a_time_limit_bootstraps(train, late_return, agent):
     assert late_return(run) < 1.3
 
 
-@pytest.mark.parametrize("agent", BUILT_IN)
+@pytest.mark.parametrize("agent", [slow(each) if each == "sac" else each for each in BUILT_IN])
 def test_a_delayed_reward_beats_a_smaller_one_now(train, late_return, agent):
     run = train_on(train, agent, "tasks:DelayedReward", 12_000)
     assert set(greedy_returns(run)) == {1.0}

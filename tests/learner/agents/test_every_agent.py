@@ -40,6 +40,7 @@ VARIANTS = {
     "r2d2-plain": ("r2d2", MASKED, {"burn_in": 0, "double_q": False, "target_interval": 3}),
     "vtrace-multi-lstm": ("vtrace", MULTI, {"lstm_size": 8}),
     "vtrace-continuous": ("vtrace", BOX, {}),
+    "sac-scaled": ("sac", BOX, SCALED | {"normalise_observations": True, "layer_norm": True}),
     "ppo-multi": ("ppo", MULTI, {"epochs": 2}),
     "ppo-continuous-lstm": ("ppo", BOX, {"lstm_size": 8, "epochs": 2}),
 }
@@ -75,7 +76,7 @@ def test_network_state_alone_restores_the_greedy_policy(make_agent):
     assert_close(*decisions, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["dqn", "rainbow", "btr", "r2d2"])
+@pytest.mark.parametrize("name", ["dqn", "rainbow", "btr", "r2d2", "sac"])
 def test_a_normalising_q_agent_ignores_the_units_of_its_observations(name):
     batch = batch_for(build(name), size=32)
     losses = []
@@ -85,7 +86,8 @@ def test_a_normalising_q_agent_ignores_the_units_of_its_observations(name):
         for key in parts.keys() & {"observation", "next_observation"}:
             parts[key]["x"].mul_(scale).add_(shift)
         torch.manual_seed(0)
-        agent = build(name, normalise_observations=True, learning_rate=0, target_interval=1)
+        target = {} if name == "sac" else {"target_interval": 1}
+        agent = build(name, normalise_observations=True, learning_rate=0, **target)
         agent.update(moved, 0)  # the online network gets its statistics
         agent.update(moved, 0)  # and then the target
         losses.append(agent.update(moved, 0).metrics["loss"])
@@ -118,7 +120,8 @@ def test_update_reaches_every_parameter_and_leaves_its_batch_alone(make_agent):
 
 @pytest.mark.parametrize("greedy", [False, True])
 @pytest.mark.parametrize(
-    ("name", "spec"), [*((name, MASKED) for name in AGENTS), ("vtrace", MULTI), ("ppo", MULTI)]
+    ("name", "spec"),
+    [*((name, MASKED) for name in AGENTS if name != "sac"), ("vtrace", MULTI), ("ppo", MULTI)],
 )
 def test_illegal_actions_are_never_chosen(name, spec, greedy):
     inputs = random_inputs(spec, 2000)
@@ -133,6 +136,7 @@ def test_illegal_actions_are_never_chosen(name, spec, greedy):
         ("dqn", {"dueling": False}),
         ("rainbow", {}),
         ("btr", {}),
+        ("sac", {}),
         ("r2d2", {"lstm_size": 512, "burn_in": 1, "n_step": 1}),
         ("vtrace", {"torso": "impala", "lstm_size": 256}),
     ],

@@ -34,7 +34,7 @@ def test_the_loss_is_the_same_in_any_large_units(name):
     batch, losses = batch_for(build_scaled(name), 32), []
     for size in (1e3, 1e6):
         torch.manual_seed(0)
-        settings = {} if name in ("vtrace", "ppo") else {"target_interval": 1}
+        settings = {} if name in ("vtrace", "ppo", "sac") else {"target_interval": 1}
         agent = build(name, unroll_length=8, learning_rate=0, **SCALED, **settings)
         losses.append([agent.update(in_units(batch, size), 0).metrics["loss"] for _ in range(3)][2])
     assert_close(*losses, rtol=1e-3, atol=0)

@@ -38,10 +38,10 @@ def test_every_agent_trains_with_nothing_eager(name, train, device, fallbacks):
     if name not in ("vtrace", "ppo"):
         settings["replay"] = {"capacity": 1_500, "min_size": 500, "samples_per_step": 2}
     agent = {"name": name} | ({"epochs": 1} if name == "ppo" else {})
-    line = train(agent, "CartPole-v1", **settings).summary
+    line = train(agent, "Pendulum-v1" if name == "sac" else "CartPole-v1", **settings).summary
     assert line["updates"] > 0
     assert math.isfinite(line["agent/loss"])
-    assert line["eval_return"] > 0
+    assert abs(line["eval_return"]) > 0
     if "replay" in settings:
         assert 1_000 < line["replay_size"] <= 1_500
         assert line["samples"] == pytest.approx(2 * (line["steps"] - 600), rel=0.3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from agent_bench import AGENTS, CONTINUOUS, MIXED, VECTOR, random_mask, random_observation
+from agent_bench import AGENTS, CONTINUOUS, MIXED, VECTOR, fitted, random_mask, random_observation
 from seedbed_learner.cuda.backend import CudaBackend
 from seedbed_learner.inference.graph_policy import GraphPolicy, make_policy
 from seedbed_learner.inference.policy import LanePolicy
@@ -57,7 +57,7 @@ def play_alike(plain, fast, spec, envs, turns):
 @pytest.mark.parametrize(
     ("name", "spec", "settings"),
     [
-        *((name, replace(MIXED, stack=3), {}) for name in AGENTS),
+        *((name, fitted(name, replace(MIXED, stack=3)), {}) for name in AGENTS),
         ("ppo", replace(VECTOR, actions=CONTINUOUS, seats=2), {"lstm_size": 8}),
     ],
 )
@@ -147,12 +147,12 @@ def test_captured_inference_leaves_the_random_numbers_of_training_alone():
     assert torch.cuda.get_rng_state(device).equal(before)
 
 
-@pytest.mark.parametrize("name", ["rainbow", "btr", "r2d2", "vtrace", "ppo"])
+@pytest.mark.parametrize("name", ["rainbow", "btr", "r2d2", "vtrace", "ppo", "sac"])
 def test_every_agent_explores_from_a_graph(name, backend, device, fallbacks):
     _, fast = policies(build_on(device, name, MIXED), backend, lanes=256, greedy=False)
     slots = fast.join(256)
-    rows = random_rows(MIXED, slots, np.ones(256, bool))
+    rows = random_rows(fast.agent.spec, slots, np.ones(256, bool))
     first, second = (fast.act(slots, rows).action for _ in range(2))
     assert (first != second).any()
-    assert rows.mask[slots, first].all()
+    assert name == "sac" or rows.mask[slots, first].all()
     assert fallbacks() == []

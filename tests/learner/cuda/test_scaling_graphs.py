@@ -23,6 +23,7 @@ SETTINGS = {
     "r2d2": {"burn_in": 2, "n_step": 2, "lstm_size": 8},
     "vtrace": {"barrier_cost": 0.1, "lstm_size": 8},
     "ppo": {"epochs": 1, "minibatches": 2},
+    "sac": {"actor_interval": 2, "layer_norm": True},
 }
 
 
@@ -37,7 +38,9 @@ def large_batch(player, device, outlier):
     return copy
 
 
-@pytest.mark.parametrize("name", ["rainbow", slow("btr"), "r2d2", "vtrace", slow("ppo")])
+@pytest.mark.parametrize(
+    "name", ["rainbow", slow("btr"), "r2d2", "vtrace", slow("ppo"), slow("sac")]
+)
 def test_captured_scaling_equals_plain_scaling_and_never_waits(name, backend, device, fallbacks):
     plain, fast = (build_on(device, name, SPEC, **COMMON, **SETTINGS[name]) for _ in range(2))
     player = build_on(torch.device("cpu"), name, SPEC, **COMMON, **SETTINGS[name])

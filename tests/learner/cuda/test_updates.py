@@ -49,6 +49,7 @@ VARIANTS = {
     "vtrace-mixed-actions": ("vtrace", BOTH, ANNEALED | {"lstm_size": 8}),
     "ppo": ("ppo", MIXED, PPO),
     "ppo-lstm": ("ppo", BOX, PPO | {"lstm_size": 8}),
+    "sac": ("sac", MIXED, ANNEALED | {"normalise_observations": True, "actor_interval": 2}),
 }
 
 
@@ -144,7 +145,7 @@ def test_rounds_beyond_the_largest_bucket_run_eagerly_with_one_warning(backend, 
     assert_alike(fast.state_dict(), plain.state_dict(), rtol=2e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("variant", ["dqn", "ppo"])
+@pytest.mark.parametrize("variant", ["dqn", "ppo", "sac"])
 def test_gradients_are_averaged_between_two_graphs(variant, backend, device, fallbacks):
     name, spec, settings = VARIANTS[variant]
     plain, fast = (build_on(device, name, spec, **SMALL, **settings) for _ in range(2))
@@ -155,7 +156,7 @@ def test_gradients_are_averaged_between_two_graphs(variant, backend, device, fal
         for gradient in gradients.values():
             gradient.add_(0.1).div_(2)
 
-    for parameter in plain.optimiser.parameters:
+    for parameter in plain.network.parameters():
         parameter.register_post_accumulate_grad_hook(lambda each: average({each: each.grad}))
     warm_up(fast, backend, envs=8, average=average)
     for agent in (plain, fast):

@@ -97,7 +97,7 @@ def test_a_flag_is_suggested_only_if_it_is_close(typed, meant):
     [
         "fly",
         "eval run --render",
-        "train sac Pendulum-v1",
+        "train td3 Pendulum-v1",
         "train dqn Quidditch-v1",
         "train dqn CartPole-v1 --verbose",
         "train dqn CartPole-v1 --preset fast",

@@ -89,12 +89,13 @@ def compare(command, folder, least_actions=2):
 
 @pytest.mark.parametrize("agent", [slow(agent) for agent in BUILT_IN])
 def test_each_trained_agent_agrees(command, out, agent):
-    seedbed.train(agent, "CartPole-v1", steps=6_000, deterministic=True, actors=1, out=out)
+    env, steps = ("Pendulum-v1", 2_000) if agent == "sac" else ("CartPole-v1", 6_000)
+    seedbed.train(agent, env, steps=steps, deterministic=True, actors=1, out=out)
     assert compare(command, out) == ["observation", *MEMORY * (agent == "r2d2")]
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("agent", [slow(agent) for agent in BUILT_IN])
+@pytest.mark.parametrize("agent", [slow(agent) for agent in BUILT_IN if agent != "sac"])
 def test_each_agents_atari_network_agrees(command, untrained, agent):
     policy = untrained(agent, "ALE/Assault-v5", max_episode_steps=300)
     assert compare(command, policy, least_actions=1)[-1] == "state"
@@ -140,6 +141,12 @@ def test_a_model_takes_and_gives_the_environments_own_spaces(
 
 
 @pytest.mark.slow
+def test_a_squashed_policy_agrees_on_a_dict_with_an_image(command, untrained):
+    policy = untrained("sac", "result_envs:Echo", kwargs={"observe": "mixed", "act": "bounded"})
+    assert all(name.startswith("observation.") for name in compare(command, policy))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [("own_agent:ActorCritic", {}), ("dqn", {"torso": "own_torso:ResidualTorso"})],
@@ -157,6 +164,7 @@ def test_a_users_own_code_is_exported_only_if_allowed(command, untrained, agent,
         *(slow(agent, "masked", "q,value") for agent in ("rainbow", "btr", "r2d2", "pqn:PQN")),
         slow("vtrace", "grid", "probabilities,value"),
         slow("ppo", "box", "std,mean,value"),
+        slow("sac", "bounded", "std,mean,value"),
     ],
 )
 def test_a_model_gives_the_outputs_that_are_asked_for(command, untrained, agent, act, names):
