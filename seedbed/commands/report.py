@@ -41,8 +41,9 @@ def run(line: CommandLine) -> None:
 
 def _report(names: list[str], flags: ReportFlags) -> dict[str, Any]:
     references = read_references(Path(flags.references)) if flags.references else {}
-    runs = [read_run(path) for path in find_runs(map(Path, names))]
-    figures = figures_of(runs, references)
+    skipped: dict[Path, str] = {}
+    runs = [read_run(path) for path in find_runs(map(Path, names), skipped.__setitem__)]
+    figures = figures_of(runs, references, [f"{path} ({why})" for path, why in skipped.items()])
     known = {*figures["tasks"], *(task["env"] for task in figures["tasks"].values())}
     if flags.references and not known & references.keys():
         raise SettingError(f"{flags.references} names none of {', '.join(sorted(known))}.")

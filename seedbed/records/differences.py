@@ -19,13 +19,15 @@ def settings_of(run: Path) -> dict[str, Any]:
 
 def differences(runs: Sequence[Settings]) -> dict[str, list[str]]:
     """Each setting that varies, with every run's value as text."""
-    return {key: [as_text(run.get(key)) for run in runs] for key in varied(runs)}
+    keys, runs = sorted({key for run in runs for key in run}), completed(runs)
+    texts = {key: [as_text(run.get(key)) for run in runs] for key in keys}
+    return {key: values for key, values in texts.items() if len(set(values)) > 1}
 
 
-def varied(runs: Sequence[Settings]) -> list[str]:
+def completed(runs: Sequence[Settings]) -> list[dict[str, Any]]:
     """A run that lacks a setting is older than it, and agrees with one that has it turned off."""
-    keys = sorted({key for run in runs for key in run})
-    return [key for key in keys if not _agree([run[key] for run in runs if key in run], len(runs))]
+    off = {key: value for run in runs for key, value in run.items() if not value}
+    return [{**off, **run} for run in runs]
 
 
 def as_text(value: Any) -> str:
@@ -45,7 +47,3 @@ def short_labels(paths: Sequence[Path]) -> list[str]:
         next((end for end in own if counts[end] == 1), str(path))
         for path, own in zip(paths, ends, strict=True)
     ]
-
-
-def _agree(values: list[Any], runs: int) -> bool:
-    return len(set(map(as_text, values))) == 1 and (len(values) == runs or not values[0])

@@ -1,22 +1,20 @@
-"""Draws a report's figures. Agents differ in their dashes as well as in colour."""
+"""Draws a report's charts, each small enough to keep its size on a phone.
 
-import math
-from collections.abc import Sequence
-from typing import Any
+Legends and names are the page's own text, which wraps; in a picture they would squeeze the chart.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seedbed.report.figures import Json
 
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ("-", "--", "-.", ":")
-_COLUMNS, _WIDTH = 4, 12.0  # panels, and inches
+_WIDTH, _HEIGHT = 3.1, 2.4  # inches
 _FEW_POINTS = 6  # so few may lie too close together to show as a line
-TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _CURVE_TITLES = {
     "return_by_steps": "Training return",
     "return_by_seconds": "Training return",
@@ -29,113 +27,92 @@ _CURVE_TITLES = {
 }
 
 
-class Plots:
-    def __init__(self, figures: Json) -> None:
-        self._figures = figures
-        agents = sorted({run["agent"] for run in figures["runs"]})
-        self._styles: dict[str, dict[str, Any]] = {
-            agent: {
-                "color": _COLOURS[index % len(_COLOURS)],
-                "linestyle": _DASHES[index % len(_DASHES)],
-            }
-            for index, agent in enumerate(agents)
-        }
-
-    def aggregates(self) -> Figure:
-        aggregates = self._figures["aggregates"]
-        figure = _figure(0.8 + 0.35 * len(aggregates))
-        panels = figure.subplots(1, len(TITLES), sharey=True)
-        for axes, (name, title) in zip(panels, TITLES.items(), strict=True):
-            self._intervals(axes, [(agent, agent, own[name]) for agent, own in aggregates.items()])
-            _dress(axes, title)
-        return figure
-
-    def distributions(self) -> Figure:
-        figure, agents = _figure(3.6), list(self._figures["profiles"])
-        profiles, boxes = figure.subplots(1, 2)
-        for agent, profile in self._figures["profiles"].items():
-            self._band(
-                profiles, agent, profile["thresholds"], profile["value"], profile["interval"]
-            )
-        _dress(profiles, "Share of runs above a score", "normalised score")
-        _legend(figure, [profiles])
-        tasks = [self._figures["tasks"][name] for name in self._figures["common_tasks"]]
-        for place, agent in enumerate(agents):
-            scores = np.concatenate([task["agents"][agent]["normalised"] for task in tasks])
-            line = {"color": self._styles[agent]["color"]}
-            boxes.boxplot(scores, positions=[place], widths=0.5, medianprops=line, showfliers=False)
-            spread = place + np.linspace(-0.15, 0.15, len(scores))
-            boxes.plot(spread, scores, ".", alpha=0.6, color=line["color"])
-        boxes.set_xticks(range(len(agents)), [agent.replace(" (", "\n(") for agent in agents])
-        _dress(boxes, "Normalised scores of all runs")
-        return figure
-
-    def improvements(self) -> Figure:
-        pairs = [pair for pair in self._figures["improvements"] if pair["agent"] < pair["over"]]
-        figure = _figure(0.8 + 0.35 * len(pairs))
-        axes = figure.subplots()
-        rows = [(f"{pair['agent']} over {pair['over']}", pair["agent"], pair) for pair in pairs]
-        self._intervals(axes, rows)
-        axes.axvline(0.5, color="grey", linewidth=1)
-        axes.set_xlim(-0.02, 1.02)
-        _dress(axes, "Probability of improvement")
-        return figure
-
-    def task(self, name: str) -> Figure | None:
-        agents = self._figures["tasks"][name]["agents"]
-        kinds = [
-            kind for kind in _CURVE_TITLES if any(kind in a["curves"] for a in agents.values())
-        ]
-        if not kinds:
-            return None
-        rows = math.ceil(len(kinds) / _COLUMNS)
-        figure = _figure(0.4 + 2.4 * rows)
-        for index, kind in enumerate(kinds, 1):
-            axes = figure.add_subplot(rows, min(len(kinds), _COLUMNS), index)
-            for agent, seeds in agents.items():
-                if curve := seeds["curves"].get(kind):
-                    self._curve(axes, agent, curve)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            _dress(axes, _CURVE_TITLES[kind], kind.rpartition("_")[2])
-        _legend(figure, figure.axes)
-        return figure
-
-    def _curve(self, axes: Axes, agent: str, curve: Json) -> None:
-        colour = self._styles[agent]["color"]
-        for run in curve["runs"]:
-            marker = "." if len(run["x"]) < _FEW_POINTS else ""
-            axes.plot(run["x"], run["y"], color=colour, linewidth=0.6, alpha=0.5, marker=marker)
-        self._band(axes, agent, curve["x"], curve["mean"], curve["interval"])
-
-    def _band(self, axes: Axes, agent: str, x: list[float], y: list[float], interval: Any) -> None:
-        style = self._styles[agent]
-        axes.plot(x, y, linewidth=1.8, gid=agent, **style)
-        if interval:
-            axes.fill_between(x, *interval, color=style["color"], alpha=0.18, linewidth=0)
-
-    def _intervals(self, axes: Axes, rows: list[tuple[str, str, Json]]) -> None:
-        """Each row is a label, its agent and an estimate."""
-        for place, (_, agent, estimate) in enumerate(rows):
-            if estimate["interval"]:
-                low, high = estimate["interval"]
-                axes.barh(
-                    place, high - low, 0.55, low, color=self._styles[agent]["color"], alpha=0.6
-                )
-            axes.vlines(estimate["value"], place - 0.35, place + 0.35, color="black")
-        axes.use_sticky_edges = False
-        axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
-        axes.set_ylim(len(rows) - 0.5, -0.5)
+class Style(NamedTuple):
+    colour: str
+    dashes: tuple[float, ...] = ()  # in line widths
 
 
-def _figure(inches_high: float) -> Figure:
-    return Figure(figsize=(_WIDTH, inches_high), layout="constrained")
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+STYLES = (
+    Style("#0072b2"),
+    Style("#d55e00", (3, 1.5)),
+    Style("#009e73", (5, 1.5, 1, 1.5)),
+    Style("#cc79a7", (1, 1.5)),
+    Style("#e69f00"),
+    Style("#56b4e9", (3, 1.5)),
+    Style("#000000", (5, 1.5, 1, 1.5)),
+)
+OTHERS = Style("#c4c4c4")
+
+Styles = dict[str, Style]
 
 
-def _dress(axes: Axes, title: str, x_label: str = "") -> None:
-    axes.set(title=title, xlabel=x_label)
+def styles_of(ranked: Sequence[str], everyone: Sequence[str]) -> Styles:
+    """An agent keeps one style throughout if there are enough. Else a chart's best get them."""
+    order = everyone if len(everyone) <= len(STYLES) else ranked
+    styles = dict(zip(order, STYLES, strict=False))
+    return {agent: styles[agent] for agent in ranked if agent in styles}
+
+
+def profiles(figures: Json, styles: Styles) -> Figure:
+    figure, axes = _chart("Share of runs above a score", "normalised score")
+    for agent, profile in figures["profiles"].items():
+        x, y = profile["thresholds"], profile["value"]
+        if agent in styles:
+            _band(axes, styles[agent], x, y, profile["interval"])
+        else:
+            _thin_line(axes, OTHERS, x, y)
+    return figure
+
+
+def boxes(figures: Json, styles: Styles) -> Figure:
+    height = max(_HEIGHT, 0.8 + 0.42 * len(styles))
+    figure, axes = _chart("All runs, and their quartiles", "normalised score", height)
+    axes.use_sticky_edges = False
+    tasks = [figures["tasks"][name] for name in figures["common_tasks"]]
+    for place, (agent, style) in enumerate(styles.items()):
+        scores = np.concatenate([task["agents"][agent]["normalised"] for task in tasks])
+        low, median, high = np.percentile(scores, [25, 50, 75])
+        axes.barh(place, high - low, 0.3, low, color=style.colour, alpha=0.25)
+        axes.vlines(median, place - 0.15, place + 0.15, color=style.colour)
+        axes.plot(scores, place + np.linspace(-0.1, 0.1, len(scores)), ".", color=style.colour)
+        label, left = figures["agents"][agent]["label"], axes.get_yaxis_transform()
+        axes.text(0, place - 0.25, label, transform=left, in_layout=False)
+    axes.set(yticks=[], ylim=(len(styles) - 0.6, -0.7))
+    axes.spines["left"].set_visible(False)
+    return figure
+
+
+def curves(task: Json, styles: Styles) -> Iterator[Figure]:
+    for kind, title in _CURVE_TITLES.items():
+        found = {agent: own["curves"].get(kind) for agent, own in task["agents"].items()}
+        if not any(found.values()):
+            continue
+        figure, axes = _chart(title, kind.rpartition("_")[2])
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for agent, curve in found.items():
+            for run in curve["runs"] if curve else ():
+                _thin_line(axes, styles.get(agent, OTHERS), run["x"], run["y"])
+            if curve and agent in styles:
+                _band(axes, styles[agent], curve["x"], curve["mean"], curve["interval"])
+        yield figure
+
+
+def _chart(title: str, x_label: str, height: float = _HEIGHT) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    figure.set_label(f"{title}, by {x_label}")
+    axes = figure.add_subplot(title=title, xlabel=x_label)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    return figure, axes
 
 
-def _legend(figure: Figure, panels: Sequence[Axes]) -> None:
-    lines = {agent: line for axes in panels for line in axes.lines if (agent := line.get_gid())}
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False)
+def _thin_line(axes: Axes, style: Style, x: list[float], y: list[float]) -> None:
+    marker = "." if len(x) < _FEW_POINTS else ""
+    axes.plot(x, y, color=style.colour, linewidth=0.6, alpha=0.6, marker=marker, zorder=1)
+
+
+def _band(axes: Axes, style: Style, x: list[float], y: list[float], interval: Any) -> None:
+    axes.plot(x, y, linewidth=1.8, color=style.colour, dashes=style.dashes)
+    if interval:
+        axes.fill_between(x, *interval, color=style.colour, alpha=0.18, linewidth=0)

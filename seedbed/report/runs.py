@@ -3,65 +3,85 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from seedbed.records.differences import settings_of
 from seedbed.records.logs import EpisodeBlocks, read_progress
+from seedbed.report.changes import changes_of, with_budget
 from seedbed.report.curves import DIAGNOSTICS, Curve, curves_of, return_curve
-from seedbed.settings.config_files import read_run_config
-from seedbed.settings.layers import LIMITS, Layer
-from seedbed_learner.storage.run_folder import (
-    read_final_evaluation,
-    read_launch,
-    read_summary,
-)
+from seedbed.settings.layers import LIMITS
+from seedbed_learner.storage.run_folder import read_final_evaluation, read_launch, read_summary
 from seedbed_protos.settings import SettingError
 
-_COLUMNS = ("steps", "seconds", "frames", "mean_return", "eval_return", "frames_per_second")
+_COLUMNS = (
+    *("steps", "seconds", "frames", "frames_per_second", "episodes"),
+    *("mean_return", "eval_return", "eval_steps"),
+)
 
 
-@dataclass
+class Score(NamedTuple):
+    value: float | None = None
+    source: str | None = None
+    steps: int | None = None  # the run's, when it earned the score; None if that was not logged
+
+
+@dataclass(eq=False)
 class RunRecord:
     """One run's settings, and as little of its logs as a report needs."""
 
     path: Path
-    settings: Layer
+    settings: dict[str, Any]  # by dotted key, with the limits as one `budget`
+    changes: dict[str, Any]  # those that the user chose, and a `preset` that they named
+    has_origin: bool  # which release 91e7dc0 did not record
     last: dict[str, float]  # the figures that its last progress line has
+    logged_at: float | None  # the time of that line
     curves: dict[str, Curve]
     stop_reason: str | None  # None while it runs, and after a crash
-    started_from: str | None
-    final_return: float | None
+    score: Score
     warnings: list[str]
 
     @property
     def is_finished(self) -> bool:
         return self.stop_reason in LIMITS
 
-    @property
-    def score(self) -> tuple[float | None, str | None]:
-        """The most reliable return that the run has, and the name of its source."""
-        candidates = (
-            (self.final_return, "evaluation"),
-            (self.last.get("eval_return"), "eval_return"),
-            (self.last.get("mean_return"), "mean_return"),
-        )
-        return next((pair for pair in candidates if pair[0] is not None), (None, None))
-
 
 def read_run(path: Path) -> RunRecord:
-    settings, summary = read_run_config(path), read_summary(path) or {}
-    progress = read_progress(path / "progress.jsonl", (*_COLUMNS, *DIAGNOSTICS))
+    settings, launch = with_budget(settings_of(path)), read_launch(path)
+    settings["start_from"] = launch.started_from
+    settings["env.fingerprint"] = launch.origin.get("env_fingerprint")
+    summary, log = read_summary(path) or {}, path / "progress.jsonl"
+    progress = read_progress(log, (*_COLUMNS, *DIAGNOSTICS))
     last = {key: float(values[-1]) for key, values in progress.items() if len(values)}
-    evaluation = read_final_evaluation(path)
+    last = {key: value for key, value in last.items() if math.isfinite(value)}
     return RunRecord(
         path,
         settings,
-        {key: value for key, value in last.items() if math.isfinite(value)},
+        changes_of(path, settings, launch.origin),
+        bool(launch.origin),
+        last,
+        log.stat().st_mtime if last else None,
         curves_of(progress, _return_curve(path / "episodes.csv")),
         summary.get("stop_reason"),
-        read_launch(path).started_from,
-        evaluation["mean_return"] if evaluation else None,
+        _score(read_final_evaluation(path) or {}, progress, last),
         _warnings(summary, path),
     )
+
+
+def _score(
+    evaluation: dict[str, Any], progress: dict[str, np.ndarray], last: dict[str, float]
+) -> Score:
+    """The most reliable return that the run has."""
+    since_last_episode = progress["steps"][progress["episodes"] == last.get("episodes", math.nan)]
+    for value, source, steps in (
+        (evaluation.get("mean_return"), "evaluation", evaluation.get("steps")),
+        (last.get("eval_return"), "eval_return", last.get("eval_steps")),
+        (last.get("mean_return"), "mean_return", next(iter(since_last_episode), None)),
+    ):
+        if value is not None and math.isfinite(value):
+            return Score(value, source, None if steps is None else int(steps))
+    return Score()
 
 
 def _return_curve(path: Path) -> Curve:

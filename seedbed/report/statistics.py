@@ -71,6 +71,12 @@ def estimate(
     return result
 
 
+def complement(chance: dict[str, Any]) -> dict[str, Any]:
+    """The estimate of the opposite event. A bootstrap of its own would not mirror this one."""
+    interval = chance["interval"] and [1 - end for end in reversed(chance["interval"])]
+    return {"value": 1 - chance["value"], "interval": interval}
+
+
 def _resampled(scores: Scores, generator: np.random.Generator) -> Scores:
     return [generator.choice(runs, (_AT_ONCE, len(runs))) for runs in scores]
 

@@ -3,12 +3,13 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import seedbed
-from launching import progress, summary
+from launching import SUPPORT, progress, summary
 from release_runs import EVALUATION, RUNS, SUITE
 from seedbed.cli import main
 from seedbed.policy import read_policy
@@ -64,6 +65,11 @@ def test_a_report_has_the_same_scores(release, stored, capsys):
     now = json.loads(capsys.readouterr().out)
     assert now.keys() >= then.keys()
     assert all(a.items() >= b.items() for a, b in zip(now["runs"], then["runs"], strict=True))
+
+
+def test_the_report_knows_the_releases_presets(release):
+    table = Path(seedbed.__file__).parent / "report" / "released_presets.json"
+    assert release.run(SUPPORT / "released_presets.py") == table.read_text()
 
 
 def test_a_new_run_starts_from_a_policy_folder(stored, out):

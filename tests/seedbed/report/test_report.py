@@ -1,63 +1,22 @@
 """`seedbed report`, on folders whose right figures are known and on a live run."""
 
 import json
+import os
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
-import tomli_w
 
 from launching import SUPPORT, latest, wait_for
-from seedbed.evaluation.reference_scores import ATARI_5_WEIGHTS, human_reference
 from seedbed_learner.storage.run_folder import write_final_evaluation
-
-
-def write_run(agent, env, seed, score, steps=1_000, env_settings=None, **agent_settings):
-    """At 100 steps a second, with a return that rises evenly from 0 to `score`."""
-    path = Path("runs", str(len(list(Path("runs").glob("*")))))
-    path.mkdir(parents=True)
-    settings = {
-        "agent": {"name": agent, **agent_settings},
-        "env": {"id": env, **(env_settings or {})},
-    }
-    (path / "config.toml").write_text(tomli_w.dumps({"seed": seed, "steps": steps} | settings))
-    launch = {"format_version": 1, "command": "train", "flags": {}, "restarts": 0}
-    (path / "launch.json").write_text(json.dumps(launch))
-    (path / "summary.json").write_text('{"stop_reason": "steps"}')
-    (path / "episodes.csv").write_text("step,return,length\n")
-    append(path, range(10, steps + 1, 10), lambda step: score * step / steps)
-    return path
-
-
-def append(path, steps, return_at):
-    with (
-        (path / "progress.jsonl").open("a") as progress,
-        (path / "episodes.csv").open("a") as episodes,
-    ):
-        for step in steps:
-            line = {"steps": step, "seconds": step / 100, "frames": 4 * step, "eval_return": None}
-            line |= {"mean_return": return_at(step), "frames_per_second": 400}
-            print(json.dumps(line), file=progress)
-            print(step, return_at(step), 10, sep=",", file=episodes)
-
-
-@pytest.fixture
-def report(command):
-    return lambda *flags: command("report", "runs", "--json", *flags)
-
-
-@pytest.fixture
-def two_agents():
-    for agent, share in (("dqn", 1), ("ppo", 2)):
-        for game in ATARI_5_WEIGHTS:
-            low, high = human_reference(game)
-            for seed in range(3):
-                write_run(agent, game, seed, low + (high - low) * (share + (seed - 1) / 10))
+from written_runs import append, noted, write_run
 
 
 def test_figures_across_atari_games(two_agents, report):
     figures = report()
-    assert figures["notes"] == []
+    (note,) = figures["notes"]
+    assert note.startswith("Intervals from as few as 3 seeds run narrow")
     assert figures["aggregates"]["ppo"]["iqm"]["value"] == pytest.approx(2)
     assert figures["aggregates"]["dqn"]["optimality_gap"]["value"] == pytest.approx(0.1 / 3)
     low, high = figures["aggregates"]["dqn"]["mean"]["interval"]
@@ -68,21 +27,6 @@ def test_figures_across_atari_games(two_agents, report):
     ]
     assert figures["atari_5"]["dqn"]["value"] == pytest.approx((101**0.9653 - 1) / 100)
     assert not Path("report.html").exists()
-
-
-def test_the_page_shows_them_and_fetches_nothing(two_agents, command, browser, tmp_path):
-    write_run("dqn", "<b>$odd_$</b>", 0, 5)
-    assert "Too few seeds" in command("report", "runs")
-    page, fetched = browser.new_page(), []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert [url for url in fetched if not url.startswith("data:")] == [page.url]
-    assert page.locator("#aggregates tr").nth(2).inner_text().startswith("ppo\t2 (1.9")
-    assert page.locator("#atari-5 tr").count() == 2
-    assert "dqn on <b>$odd_$</b> has 1" in page.locator("#notes").inner_text()
-    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 3 + 6
-    assert all(widths)
 
 
 def test_curves_follow_steps_and_seconds_as_far_as_every_seed_has_come(report):
@@ -229,3 +173,74 @@ def test_a_runs_warnings_are_shown_as_text(command):
 def test_a_damaged_file_is_named(command, name, content):
     (write_run("dqn", "A", 0, 1) / name).write_bytes(content)
     assert f"runs/0/{name}" in command("report", "runs", status=2)
+
+
+@pytest.mark.parametrize(
+    ("limit", "stop_reason", "had"),
+    [(1_000, "steps", "1,000 steps"), (4_000, "signal", "1,000 steps"), (4_000, "steps", None)],
+)
+def test_agents_with_different_budgets_are_not_ranked_in_silence(report, limit, stop_reason, had):
+    for seed in range(3):
+        write_run("dqn", "A", seed, 40 + seed, 4_000)
+        path = write_run("ppo", "A", seed, 10 + seed, 1_000 if had else 4_000, limit=limit)
+        (path / "summary.json").write_text(json.dumps({"stop_reason": stop_reason}))
+    figures = report()
+    assert [pair["same_budgets"] for pair in figures["improvements"]] == [not had] * 2
+    expected = had and f"on A, dqn had 4,000 steps, ppo had {had}."
+    assert noted(figures, "Agents had different budgets") == expected
+
+
+def test_the_two_directions_of_an_improvement_mirror(report):
+    generator = np.random.default_rng(0)
+    for agent, task, seed in product(("btr", "dqn", "ppo"), "ABC", range(4)):
+        write_run(agent, task, seed, generator.uniform(1, 2), steps=40)
+    pairs = {(pair["agent"], pair["over"]): pair for pair in report()["improvements"]}
+    assert len(pairs) == 6
+    for (agent, other), pair in pairs.items():
+        (low, high), opposite = pair["interval"], pairs[other, agent]
+        assert low < pair["value"] < high
+        assert opposite["value"] == pytest.approx(1 - pair["value"])
+        assert opposite["interval"] == pytest.approx([1 - high, 1 - low])
+
+
+def test_the_age_of_each_kind_of_score_is_given(report):
+    lasts = [
+        {"eval_return": 5, "eval_steps": 200},
+        {"eval_return": 5, "eval_steps": 1_990},
+        {"eval_return": 5},  # as release 91e7dc0 wrote it
+        {"mean_return": 5, "episodes": 100},  # which had all ended by step 1,000
+        {},
+    ]
+    for seed, last in enumerate(lasts):
+        path = write_run("dqn", "A", seed, 1)
+        with (path / "progress.jsonl").open("a") as file:
+            print(json.dumps({"steps": 2_000, "seconds": 20} | last), file=file)
+    write_final_evaluation(path, {"mean_return": 7, "steps": 2_000})
+    os.utime(path / "progress.jsonl", (86_400, 86_400))
+    figures = report()
+    assert [run["score_steps"] for run in figures["runs"]] == [200, 1_990, None, 1_000, 2_000]
+    old = "runs/0 (at step 200 of 2,000); runs/3 (at step 1,000 of 2,000)."
+    assert noted(figures, "Scored well before") == old
+    assert noted(figures, "Scored by an evaluation whose step") == "runs/2."
+    assert figures["runs"][-1]["logged_at"] == "1970-01-02T00:00:00+00:00"
+
+
+def test_a_linked_folder_is_read_and_a_broken_link_is_named(report):
+    write_run("dqn", "A", 0, 1)
+    write_run("ppo", "A", 0, 1, folder="disk/ppo")
+    Path("runs/linked").symlink_to("../disk")
+    Path("runs/unmounted").symlink_to("../nowhere")
+    figures = report()
+    assert [run["path"] for run in figures["runs"]] == ["runs/0", "runs/linked/ppo"]
+    assert noted(figures, "Skipped") == "runs/unmounted (a broken link)."
+
+
+@pytest.mark.parametrize("level", [-200, 0, 0.1])
+def test_a_tie_is_a_task_like_any_other(report, level):
+    for agent, score in (("dqn", 10), ("ppo", 20)):
+        write_run(agent, "A", 0, score)
+        append(write_run(agent, "Tied", 0, 0, steps=0), range(10, 1_000, 10), lambda step: level)
+    figures = report()
+    assert figures["common_tasks"] == ["A", "Tied"]
+    assert [pair["value"] for pair in figures["improvements"]] == [0.25, 0.75]
+    assert (noted(figures, "A tie"), noted(figures, "Not normalised")) == ("Tied.", None)

@@ -84,3 +84,10 @@ def test_the_atari_5_estimate_of_beyond_the_rainbow():
     ]
     assert statistics.atari_5_estimate(scores) == pytest.approx(4.80, abs=0.005)
     assert statistics.atari_5_estimate([np.array([-1.0])] * 5) == 0
+
+
+def test_an_interval_from_three_seeds_holds_the_mean_as_often_as_the_page_says():
+    samples = np.random.default_rng(0).normal(size=(600, 3))
+    estimates = (statistics.estimate(statistics.mean, [runs], replicates=500) for runs in samples)
+    held = [low < 0 < high for low, high in (each["interval"] for each in estimates)]
+    assert np.mean(held) == pytest.approx(0.75, abs=0.05)
