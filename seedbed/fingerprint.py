@@ -1,6 +1,7 @@
 """A fingerprint of Python objects, to tell apart environments that share a name."""
 
 import copyreg
+import dis
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping
@@ -48,7 +49,7 @@ def _parts(value: Any) -> list[Any]:
         own = [item for item in vars(value).items() if item[0] not in _BOOKKEEPING]
         return [value.__bases__, *own]
     if isinstance(value, FunctionType):
-        names = value.__globals__.keys() & set(_names(value.__code__))
+        names = value.__globals__.keys() & set(_global_names(value.__code__))
         used = [(name, value.__globals__[name]) for name in sorted(names)]
         cells = [_contents(cell) for cell in value.__closure__ or ()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *used, *cells]
@@ -73,11 +74,13 @@ def _is_from_a_module(value: type | FunctionType) -> bool:
     return bool(module and is_found_there and is_importable(module.__name__))
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _global_names(code: CodeType) -> Iterator[str]:
+    """Not all of `co_names`, where `self.seed` would bring in a script's own `seed`."""
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in loads)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names(inner)
+            yield from _global_names(inner)
 
 
 def _contents(cell: Any) -> Any:

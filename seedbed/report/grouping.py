@@ -113,7 +113,9 @@ def _agents(members: list[Member]) -> list[Agent]:
             twin += agent
         else:
             agents.append(agent)
-    return _with_leads_joined(agents, {member.task for member in members})
+    places = {member: place for place, member in enumerate(members)}
+    joined = _with_leads_joined(agents, {member.task for member in members})
+    return [sorted(agent, key=places.__getitem__) for agent in joined]
 
 
 def _by_changes(members: list[Member]) -> Iterable[Agent]:

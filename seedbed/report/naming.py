@@ -82,17 +82,17 @@ def _labels(name: str, namesakes: list[Agent], varied: dict[str, list[str]]) -> 
 
 def _in_brief(changes: Settings) -> str:
     return ", ".join(
-        _text(key, value) if key == "budget" else f"{key.removeprefix('agent.')}={_rounded(value)}"
+        _text(key, value)
+        if key == "budget"
+        else f"{key.removeprefix('agent.')}={_text(key, value)}"
         for key, value in changes.items()
     )
 
 
-def _rounded(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else as_text(value)
-
-
 def _text(key: str, value: Any) -> str:
-    return budget_text(value) if key == "budget" else as_text(value)
+    if key == "budget":
+        return budget_text(value)
+    return f"{value:g}" if isinstance(value, float) else as_text(value)
 
 
 def _cell(agent: Agent, key: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from seedbed.report.grouping import grouped
@@ -42,7 +43,8 @@ def notes_on(figures: Json, agents: dict[str, NamedAgent], skipped: Sequence[str
             f"Intervals from as few as {min(few)} seeds run narrow. From three, a 95% interval of "
             "a task's mean holds the true mean about 75% of the time."
         )
-    if figures["aggregates"] and len(set(counts.values()) - {0}) > 1:
+    pooled = product(figures["aggregates"], figures["common_tasks"])
+    if len({counts[f"{labels[agent]} on {task}"] for agent, task in pooled}) > 1:
         notes.append("Seeds differ in number. IQM, optimality gap and profiles weigh runs alike.")
     if len(figures["aggregates"]) >= _MANY_AGENTS:
         notes.append(

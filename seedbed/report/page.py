@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,9 @@ def _best_first(agents: Json, estimate: str) -> list[str]:
 
 def _pairs(improvements: list[Json], ranked: list[str]) -> list[Json]:
     by_names = {(pair["agent"], pair["over"]): pair for pair in improvements}
-    leaders = ranked if len(ranked) <= _ALL_PAIRS_UP_TO else ranked[:1]
-    return [
-        by_names[agent, other] for at, agent in enumerate(leaders) for other in ranked[at + 1 :]
-    ]
+    if len(ranked) > _ALL_PAIRS_UP_TO:
+        return [by_names[ranked[0], other] for other in ranked[1 : len(plots.STYLES)]]
+    return [by_names[pair] for pair in combinations(ranked, 2)]
 
 
 def _namesakes(figures: Json, ranked: list[str]) -> list[list[Json]]:

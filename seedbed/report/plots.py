@@ -89,12 +89,13 @@ def curves(task: Json, styles: Styles) -> Iterator[Figure]:
         if not any(found.values()):
             continue
         figure, axes = _chart(title, kind.rpartition("_")[2])
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for agent, curve in found.items():
             for run in curve["runs"] if curve else ():
                 _thin_line(axes, styles.get(agent, OTHERS), run["x"], run["y"])
             if curve and agent in styles:
                 _band(axes, styles[agent], curve["x"], curve["mean"], curve["interval"])
+        if axes.get_xlim()[1] >= 1_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         yield figure
 
 

@@ -29,6 +29,7 @@ class Maze:
 
     def __init__(self):
         super().__init__()
+        self.seed = 0
 
     @property
     def cells(self):

@@ -200,7 +200,7 @@ def test_objects_with_no_fingerprint_are_not_pooled_in_silence(report):
 def test_real_runs_keep_their_origin_through_a_resume(report):
     for name, limit, agent in (("a", 10, {}), ("b", 10, {"learning_rate": 0.5}), ("c", 20, {})):
         flags = {"out": f"runs/{name}", "actors": 1, "eval": {"episodes": 0}}
-        seedbed.train("vtrace", pole(limit), steps=1_000, agent=agent, **flags)
+        seedbed.train({"name": "vtrace"} | agent, pole(limit), steps=1_000, **flags)
     seedbed.train("vtrace", pole(10), steps=2_000, out="runs/b", resume=True)
     figures = report()
     assert suites_by_label(figures) == {"vtrace": {"a", "c"}, "vtrace learning_rate=0.5": {"b"}}

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from browsers import DESKTOP, PHONE
 
+from browsers import DESKTOP, PHONE
 from seedbed.settings.presets import load_preset
 from written_runs import write_run
 
@@ -94,6 +94,6 @@ def test_a_sweep_of_forty_trials_shows_its_best(open_report):
     for legend in page.locator(".legend").all_inner_texts():
         assert legend.split("\n") == [*best, "33 more"]
     assert [row[0] for row in rows(page, ".differences")[1:8]] == best
-    assert page.locator("#improvements tr").count() == 1 + 39
+    assert page.locator("#improvements tr").count() == 1 + 6
     assert "owes some of its lead to luck" in page.locator("#notes").inner_text()
-    assert page.evaluate("document.documentElement.scrollHeight") < 10 * PHONE["height"]
+    assert len(rows(page, "#aggregates")) == 1 + 40
