@@ -1,7 +1,7 @@
 """Benchmarks. Run a script with a Python that has this checkout installed as editable.
 
 learning/  `make learn`: whether each agent learns each task
-peers/     `make bench`: the workloads w1.toml to w4.toml, against other libraries
+peers/     `make bench`: the workloads w1.toml to w5.toml, against other libraries
 micro/     one part at a time: serving, sampling, the replay's memory and checkpoint
 gpu.py     `make bench-gpu`; simulated.py is its stand-in on a small machine
 callbacks.py  what a callback and a logger cost on W4

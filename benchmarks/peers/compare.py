@@ -8,7 +8,9 @@ from benchmarks.common.figures import spread
 from benchmarks.peers.drivers import PEERS, run_peer
 from benchmarks.peers.workloads import Turn, run_seedbed
 
-TARGETS = {"w1": 1.5, "w2": 1.35, "w3": 2.0, "w4": 3.0}  # times as fast as the fastest peer
+# Times as fast as the fastest peer, or as the one in RIVALS.
+TARGETS = {"w1": 1.5, "w2": 1.35, "w3": 2.0, "w4": 3.0, "w5": 1.5}
+RIVALS = {"w5": "sb3"}
 WARMUP_SECONDS = 6
 SOLVING_SECONDS = 90
 
@@ -21,12 +23,14 @@ def compare(workload: str, args: argparse.Namespace) -> None:
     }
     ours: list[Turn] = []
 
-    def fastest_peer() -> str:
+    def rival() -> str:
+        if RIVALS.get(workload) in peers:
+            return RIVALS[workload]
         return (min if is_solving else max)(peers, key=lambda name: median(peers[name]))
 
     for seed in range(turns):
-        # Only the fastest sets the ratio, so after one turn each the rest may sit out.
-        for name in [fastest_peer()] if seed and not args.repeat_all else peers:
+        # Only the rival sets the ratio, so after one turn each the rest may sit out.
+        for name in [rival()] if seed and not args.repeat_all else peers:
             peers[name].append(run_peer(name, workload, seconds, WARMUP_SECONDS, seed))
             print(workload, name, peers[name][-1], file=sys.stderr)
         ours.append(run_seedbed(workload, seconds, WARMUP_SECONDS, seed))
@@ -36,8 +40,8 @@ def compare(workload: str, args: argparse.Namespace) -> None:
     print(f"{workload}: {'seconds from launch' if is_solving else 'steps/s'}, median (range)")
     for title, figures in [*((PEERS[name].title, peers[name]) for name in peers), ("Seedbed", own)]:
         print(f"  {title:<20}{spread(figures, ',.1f')}; turns: {len(figures)}")
-    ratio = (median(own) / median(peers[fastest_peer()])) ** (-1 if is_solving else 1)
-    print(f"  {ratio:.2f} times as fast as the fastest peer; the target is {TARGETS[workload]}")
+    ratio = (median(own) / median(peers[rival()])) ** (-1 if is_solving else 1)
+    print(f"  {ratio:.2f} times as fast as {PEERS[rival()].title}; the target is {TARGETS[workload]}")
     print(f"  samples per step: {median(turn.samples_per_step for turn in ours):.2f}")
     if parts := ours[0].microseconds:
         costs = {part: median(turn.microseconds.get(part, 0) for turn in ours) for part in parts}

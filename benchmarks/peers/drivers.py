@@ -34,8 +34,10 @@ PEERS = {
             "w2": "--threads 2 --vec native",
             "w3": "",
             "w4": "--envs 1024 --batch 4096 --vec native",
+            "w5": "--threads 2",
         },
     ),
+    "sbx": Peer("SBX", "sbx_run.py", {"w5": ""}),
     "sample-factory": Peer(
         "Sample Factory", "sample_factory_run.py", {"w2": "", "w3": "", "w4": ""}
     ),
@@ -73,7 +75,7 @@ def run_peer(name: str, workload: str, seconds: float, warmup: float, seed: int)
     command = [*peer.wrapper, ROOT / ".peers" / name / "bin" / "python", HERE / peer.driver]
     command += [workload, *peer.arguments[workload].split()]
     command += [f"--seconds={seconds}", f"--warmup={warmup}", f"--seed={seed}"]
-    variables = os.environ | (_MALLOC if workload in ("w1", "w2") else {})
+    variables = os.environ | (_MALLOC if workload in ("w1", "w2", "w5") else {})
     ended = subprocess.run(command, env=variables, capture_output=True, text=True)
     if ended.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{ended.stderr}")

@@ -1,4 +1,4 @@
-"""Stable-Baselines3: w1 DQN Pong, w2 PPO Pong, w3 solve CartPole, w4 PPO CartPole speed."""
+"""Stable-Baselines3: w1 DQN Pong, w2 PPO Pong, w3 solve CartPole, w4 PPO CartPole, w5 SAC."""
 
 import argparse
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -73,9 +73,19 @@ def make_env(args: argparse.Namespace) -> VecEnv:
     return VecFrameStack(env, 4)
 
 
+def make_sac(algorithm: type[BaseAlgorithm]) -> BaseAlgorithm:
+    """w5, for SBX's class too. `gradient_steps` counts for each step of all four environments."""
+    return algorithm(
+        "MlpPolicy", make_vec_env("HalfCheetah-v5", 4), batch_size=256, learning_starts=100,
+        train_freq=1, gradient_steps=4, policy_kwargs={"net_arch": [256, 256]}, device="cpu",
+    )  # fmt: skip
+
+
 def make_model(args: argparse.Namespace) -> tuple[BaseAlgorithm, int]:
     """The model, and the step budget that its schedules are laid over."""
     common: dict[str, Any] = {"device": "cpu"}
+    if args.workload == "w5":
+        return make_sac(SAC), 10**9
     if args.workload == "w1":
         return DQN(
             "CnnPolicy", make_env(args), buffer_size=100_000, learning_starts=500, batch_size=32,
@@ -103,7 +113,7 @@ def make_model(args: argparse.Namespace) -> tuple[BaseAlgorithm, int]:
 
 
 def main() -> None:
-    parser = make_parser(__doc__, ["w1", "w2", "w3", "w4"])
+    parser = make_parser(__doc__, ["w1", "w2", "w3", "w4", "w5"])
     parser.add_argument("--algo", choices=["ppo", "dqn"], default="ppo", help="w3 only")
     parser.add_argument("--vec", choices=["dummy", "subproc", "native"], default="dummy")
     parser.add_argument("--threads", type=int, default=1)

@@ -56,16 +56,17 @@ def _steady(
         return processes.measure(learner, folder), cpu_time.cpu_seconds(learner)
 
     # The first group plays while the second still loads its ROMs, for longer than a warm-up.
-    envs = tomllib.loads((ROOT / "benchmarks" / f"{workload}.toml").read_text())["envs"]
-    while processes.measure(learner, folder)["lanes"] < envs:
+    config = tomllib.loads((ROOT / "benchmarks" / f"{workload}.toml").read_text())
+    while processes.measure(learner, folder)["lanes"] < config["envs"]:
         pass
     first, before = measured_after(warmup)
     last, after = measured_after(seconds)
     steps = last["steps"] - first["steps"]
     samples = last["samples"] - first["samples"]
+    trained = samples / config.get("replay", {}).get("samples_per_step", 1)
     return Turn(
         # Steps that only lengthened the queue have not had their work done.
-        min(steps, samples) / (last["seconds"] - first["seconds"]),
+        min(steps, trained) / (last["seconds"] - first["seconds"]),
         samples / steps,
         {part: (after[part] - before[part]) / steps * 1e6 for part in after},
     )
