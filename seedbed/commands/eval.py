@@ -35,6 +35,8 @@ def describe(result: dict[str, Any]) -> str:
             f"Mean return {mean:,.2f} (95% interval {low:,.2f} to {high:,.2f}) over "
             f"{len(returns):,} episodes, from {min(returns):,.2f} to {max(returns):,.2f}."
         ]
+    if "success_rate" in result:
+        lines.append(f"The success rate is {result['success_rate']:.1%}.")
     if "human_normalised" in result:
         lines.append(f"That is {result['human_normalised']:.1%} of the way from random to human.")
     lines.append(f"The weights are those of step {result['steps']:,}.")

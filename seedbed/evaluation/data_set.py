@@ -27,10 +27,11 @@ from seedbed_actor.envs.building import adapt
 from seedbed_actor.envs.config import EnvConfig
 from seedbed_actor.envs.encoding.space_adapter import MASK_KEY, SpaceAdapter, flat_mask
 from seedbed_actor.envs.groups.base import derive_seeds
-from seedbed_actor.envs.groups.checks import checked_rewards
+from seedbed_actor.envs.groups.checks import checked_rewards, info_scalars
 from seedbed_actor.envs.groups.wrappers import time_limit
 from seedbed_actor.envs.registry import make_env
 from seedbed_actor.envs.seeding import BUILDING, PLAYING, seed_globals
+from seedbed_learner.inference.evaluation import count_successes
 from seedbed_learner.inference.open_episodes import OpenEpisodes
 from seedbed_protos.rows import MID, TERMINAL, Rows
 from seedbed_protos.settings import SettingError
@@ -50,6 +51,7 @@ class _Player:
         self._has_mask_in_info = saved.spec.masked and not self._space_adapter.mask_in_observation
         self._no_action = np.zeros(saved.spec.actions.size, bool)
         self._has_time_limit, self._progress = bool(time_limit(env)), Progress()
+        self.successes: int | None = None
         self.observation_space = _storable(env.observation_space)
         self.action_space = _storable(env.action_space)
 
@@ -75,6 +77,7 @@ class _Player:
                 require_an_end(self._config, len(actions))
             if self._progress.is_due:
                 self._progress.show(f"Episode {number + 1:,} has {len(actions):,} steps.")
+        self.successes = count_successes(info_scalars([turn.info]), self.successes)
         going_on = [False] * (len(actions) - 1)
         return EpisodeBuffer(
             seed=seed,
@@ -129,7 +132,9 @@ def record_episodes(
                 lengths.append(len(episode))
                 cut_off += [number] * is_idle
     record = {"folder": str(folder), "id": _data_set_id(folder)}
-    return {"returns": returns, "lengths": lengths, "cut_off": cut_off, "record": record}
+    result = {"returns": returns, "lengths": lengths, "cut_off": cut_off, "record": record}
+    successes = player.successes
+    return result if successes is None else result | {"success_rate": successes / episodes}
 
 
 @contextmanager

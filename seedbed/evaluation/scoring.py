@@ -89,6 +89,8 @@ def evaluate(path: Path, flags: EvalFlags, env: EvalEnvFlags) -> dict[str, Any]:
     else:
         played = play(saved, lanes(), config, episodes, flags.seed, cuts_idle)
         result |= {"returns": played.returns, "lengths": played.lengths, "cut_off": played.idle}
+        if played.success_rate is not None:
+            result["success_rate"] = played.success_rate
     if idle := result.get("cut_off"):
         print(
             f"{len(idle)} of {episodes} episodes idled, with no reward and nothing new to see "

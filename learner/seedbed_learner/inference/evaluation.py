@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -20,6 +21,12 @@ _MAX_ENVS = 32
 # A player is slow if several steps in a row each take this many times a training lane's mean step.
 _SLOW_STEPS, _SLOW_RATIO, _LEAST_SLOW_SECONDS = 3, 100, 0.1
 _MAX_HANDOVERS = 3  # of one evaluation, in case every actor is slow at it
+
+
+def count_successes(info: Mapping[str, Any], before: int | None) -> int | None:
+    """Adds those of some episodes, from their last infos. None while no info has told of any."""
+    told = info.get("is_success", info.get("success"))
+    return before if told is None else (before or 0) + int(np.count_nonzero(told > 0))
 
 
 class Evaluation:
@@ -45,12 +52,17 @@ class Evaluation:
         # Indices of the episodes that were cut off, by cause.
         self.idle: list[int] = []
         self.too_long: list[int] = []
+        self._successes: int | None = None
         self._longest = 0
         self._slots = np.zeros(0, np.intp)
 
     @property
     def owed(self) -> int:
         return max(0, self.episodes - len(self.returns))
+
+    @property
+    def success_rate(self) -> float | None:
+        return None if self._successes is None else self._successes / len(self.returns)
 
     @property
     def longest_open(self) -> int:
@@ -69,6 +81,7 @@ class Evaluation:
         if (ended := rows.episodes) is not None:
             self.returns += ended.returns.tolist()
             self.lengths += ended.lengths.tolist()
+            self._successes = count_successes(ended.info, self._successes)
             self._shares[ended.envs] -= 1
             self._longest = max(self._longest, int(ended.lengths.max()))
         if not self.owed or self._cut_off_if_all_are_stuck():
@@ -177,6 +190,7 @@ class Evaluator:
             evaluation.lengths,
             evaluation.idle,
             evaluation.too_long,
+            evaluation.success_rate,
         )
 
     def end(self) -> None:

@@ -89,6 +89,7 @@ class Display:
             self._live.stop()
 
     def _cells(self, line: dict[str, Any]) -> dict[str, str]:
+        success = line.get("eval_success_rate")
         return {
             "time": _clock(line["seconds"]),
             "left": _clock(self._seconds_left(line)),
@@ -98,6 +99,7 @@ class Display:
             "updates": f"{line['updates']:,}",
             "return": _score(line["mean_return"]),
             "eval": _score(line["eval_return"]),
+            **({} if success is None else {"success": f"{success:.0%}"}),
             "actors": str(line["actors"]),
             "bottleneck": line["bottleneck"],
         }

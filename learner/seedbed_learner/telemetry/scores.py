@@ -43,6 +43,7 @@ class Evaluated:
     # Indices of the episodes that were cut off, by cause.
     idle: list[int]
     too_long: list[int]
+    success_rate: float | None = None  # if the episodes' infos tell
 
 
 class LatestEvaluation(NamedTuple):
@@ -51,6 +52,7 @@ class LatestEvaluation(NamedTuple):
     eval_return: float | None = None
     eval_steps: int | None = None
     eval_cut_off: int | None = None
+    eval_success_rate: float | None = None
 
 
 class Scores:
@@ -98,7 +100,9 @@ class Scores:
     def add_evaluation(self, evaluated: Evaluated) -> Scored:
         returns, too_long = evaluated.returns, evaluated.too_long
         cut_off = len(evaluated.idle) + len(too_long)
-        self.evaluation = LatestEvaluation(sum(returns) / len(returns), evaluated.steps, cut_off)
+        self.evaluation = LatestEvaluation(
+            sum(returns) / len(returns), evaluated.steps, cut_off, evaluated.success_rate
+        )
         self._untold.append(self.evaluation)
         mean_return = self._mean_without_outlier(returns, self._evaluation_returns)
         self._evaluation_returns = returns
