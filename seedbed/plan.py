@@ -36,6 +36,7 @@ from seedbed_learner.storage import run_folder
 from seedbed_learner.storage.checkpoints import Checkpoints, SavedPolicy
 from seedbed_learner.system import machine
 from seedbed_protos.channel import divide
+from seedbed_protos.goals import goal_field
 from seedbed_protos.objects import PREFIX, Given, objects_in
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
@@ -179,6 +180,8 @@ def _plan_new(command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, gi
     spec, notes, warnings = _probe(command, probed, launch)
     preset = launch.preset or choose_preset(agent, env_id, spec)
     settings = to_settings(layer_with(preset), given)
+    if spec and settings.hindsight:
+        goal_field(spec, env_id)  # or its refusal
     if ignored := ignored_defaults(agent):
         warnings["ignored_defaults"] = (
             f"The Config of {agent} sets {', '.join(ignored)} to no effect. Put "

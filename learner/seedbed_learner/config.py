@@ -4,7 +4,9 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from seedbed_learner.agents.interface import AgentConfig
+from seedbed_learner.agents.interface import AgentConfig, WindowReplay
+from seedbed_learner.agents.registry import find_agent
+from seedbed_protos.goals import GOALS_PER_STEP, Hindsight
 from seedbed_protos.settings import SettingError, setting
 
 _MANY_SHARDS = 64
@@ -93,6 +95,12 @@ class ReplayConfig:
         0, "Steps over which --replay.importance-exponent rises to 1; 0 keeps it fixed.", at_least=0
     )
     combined: bool = setting(False, "Put the newest stored step in every batch.")
+    hindsight: float = setting(
+        0.0,
+        "The share of sampled steps whose goal is replaced by one achieved later in their episode.",
+        at_least=0,
+        at_most=1,
+    )
 
     def __post_init__(self) -> None:
         if self.min_size > self.capacity:
@@ -125,6 +133,19 @@ class Settings:
                 f"--replay.capacity must hold an unroll in each shard, which takes {least} steps. "
                 "Raise it, or lower --replay.shards or --agent.unroll-length."
             )
+        if self.replay and self.replay.hindsight and not self.hindsight:
+            raise SettingError(
+                f"--replay.hindsight does not apply to {self.agent_name}, which replays whole "
+                "sequences. It is for agents that replay n-step windows, such as dqn and sac."
+            )
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        """What actors must add to their rows."""
+        if not (self.replay and self.replay.hindsight):
+            return None
+        data = find_agent(self.agent_name).data(self.agent)
+        return Hindsight(GOALS_PER_STEP, data.n_step) if isinstance(data, WindowReplay) else None
 
     @property
     def eval_env(self) -> dict[str, Any]:

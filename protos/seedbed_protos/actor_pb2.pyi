@@ -78,7 +78,7 @@ class Hello(_message.Message):
     def __init__(self, versions: _Optional[_Iterable[int]] = ..., actor_id: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., group: _Optional[int] = ..., groups: _Optional[int] = ..., envs: _Optional[int] = ..., number: _Optional[int] = ..., fault: _Optional[str] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("version", "role", "env_json", "envs", "seed", "episodes", "codecs", "max_message_bytes", "typed_kwargs_json")
+    __slots__ = ("version", "role", "env_json", "envs", "seed", "episodes", "codecs", "max_message_bytes", "typed_kwargs_json", "hindsight")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     ENV_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +88,7 @@ class Assignment(_message.Message):
     CODECS_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     TYPED_KWARGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    HINDSIGHT_FIELD_NUMBER: _ClassVar[int]
     version: int
     role: Role
     env_json: str
@@ -97,7 +98,16 @@ class Assignment(_message.Message):
     codecs: _containers.RepeatedScalarFieldContainer[Codec]
     max_message_bytes: int
     typed_kwargs_json: str
-    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env_json: _Optional[str] = ..., envs: _Optional[int] = ..., seed: _Optional[int] = ..., episodes: _Optional[int] = ..., codecs: _Optional[_Iterable[_Union[Codec, str]]] = ..., max_message_bytes: _Optional[int] = ..., typed_kwargs_json: _Optional[str] = ...) -> None: ...
+    hindsight: Hindsight
+    def __init__(self, version: _Optional[int] = ..., role: _Optional[_Union[Role, str]] = ..., env_json: _Optional[str] = ..., envs: _Optional[int] = ..., seed: _Optional[int] = ..., episodes: _Optional[int] = ..., codecs: _Optional[_Iterable[_Union[Codec, str]]] = ..., max_message_bytes: _Optional[int] = ..., typed_kwargs_json: _Optional[str] = ..., hindsight: _Optional[_Union[Hindsight, _Mapping]] = ...) -> None: ...
+
+class Hindsight(_message.Message):
+    __slots__ = ("goals", "n_step")
+    GOALS_FIELD_NUMBER: _ClassVar[int]
+    N_STEP_FIELD_NUMBER: _ClassVar[int]
+    goals: int
+    n_step: int
+    def __init__(self, goals: _Optional[int] = ..., n_step: _Optional[int] = ...) -> None: ...
 
 class Field(_message.Message):
     __slots__ = ("name", "dtype", "shape", "categories", "codec")
@@ -124,7 +134,7 @@ class ActionSpace(_message.Message):
     def __init__(self, choices: _Optional[_Iterable[int]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Spaces(_message.Message):
-    __slots__ = ("fields", "actions", "masked", "seats", "action_repeat", "stack", "native_json", "time_limit", "finds_masks")
+    __slots__ = ("fields", "actions", "masked", "seats", "action_repeat", "stack", "native_json", "time_limit", "finds_masks", "sends_goals")
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     MASKED_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +144,7 @@ class Spaces(_message.Message):
     NATIVE_JSON_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_FIELD_NUMBER: _ClassVar[int]
     FINDS_MASKS_FIELD_NUMBER: _ClassVar[int]
+    SENDS_GOALS_FIELD_NUMBER: _ClassVar[int]
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     actions: ActionSpace
     masked: bool
@@ -143,7 +154,8 @@ class Spaces(_message.Message):
     native_json: str
     time_limit: int
     finds_masks: bool
-    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., actions: _Optional[_Union[ActionSpace, _Mapping]] = ..., masked: bool = ..., seats: _Optional[int] = ..., action_repeat: _Optional[int] = ..., stack: _Optional[int] = ..., native_json: _Optional[str] = ..., time_limit: _Optional[int] = ..., finds_masks: bool = ...) -> None: ...
+    sends_goals: bool
+    def __init__(self, fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., actions: _Optional[_Union[ActionSpace, _Mapping]] = ..., masked: bool = ..., seats: _Optional[int] = ..., action_repeat: _Optional[int] = ..., stack: _Optional[int] = ..., native_json: _Optional[str] = ..., time_limit: _Optional[int] = ..., finds_masks: bool = ..., sends_goals: bool = ...) -> None: ...
 
 class Array(_message.Message):
     __slots__ = ("codec", "data", "frames")
@@ -156,7 +168,7 @@ class Array(_message.Message):
     def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., data: _Optional[bytes] = ..., frames: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Rows(_message.Message):
-    __slots__ = ("lanes", "kinds", "rewards", "observation", "mask", "cuts", "episodes")
+    __slots__ = ("lanes", "kinds", "rewards", "observation", "mask", "cuts", "episodes", "goals")
     LANES_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +176,7 @@ class Rows(_message.Message):
     MASK_FIELD_NUMBER: _ClassVar[int]
     CUTS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
+    GOALS_FIELD_NUMBER: _ClassVar[int]
     lanes: bytes
     kinds: bytes
     rewards: bytes
@@ -171,7 +184,20 @@ class Rows(_message.Message):
     mask: Array
     cuts: bytes
     episodes: Episodes
-    def __init__(self, lanes: _Optional[bytes] = ..., kinds: _Optional[bytes] = ..., rewards: _Optional[bytes] = ..., observation: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., mask: _Optional[_Union[Array, _Mapping]] = ..., cuts: _Optional[bytes] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ...) -> None: ...
+    goals: _containers.RepeatedCompositeFieldContainer[Goals]
+    def __init__(self, lanes: _Optional[bytes] = ..., kinds: _Optional[bytes] = ..., rewards: _Optional[bytes] = ..., observation: _Optional[_Iterable[_Union[Array, _Mapping]]] = ..., mask: _Optional[_Union[Array, _Mapping]] = ..., cuts: _Optional[bytes] = ..., episodes: _Optional[_Union[Episodes, _Mapping]] = ..., goals: _Optional[_Iterable[_Union[Goals, _Mapping]]] = ...) -> None: ...
+
+class Goals(_message.Message):
+    __slots__ = ("achieved", "chosen", "rewards", "terminals")
+    ACHIEVED_FIELD_NUMBER: _ClassVar[int]
+    CHOSEN_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
+    TERMINALS_FIELD_NUMBER: _ClassVar[int]
+    achieved: Array
+    chosen: bytes
+    rewards: bytes
+    terminals: bytes
+    def __init__(self, achieved: _Optional[_Union[Array, _Mapping]] = ..., chosen: _Optional[bytes] = ..., rewards: _Optional[bytes] = ..., terminals: _Optional[bytes] = ...) -> None: ...
 
 class Episodes(_message.Message):
     __slots__ = ("envs", "returns", "lengths", "info")

@@ -12,6 +12,7 @@ import numpy as np
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos import codec
 from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_MESSAGE_BYTES, ProtocolError
+from seedbed_protos.goals import MAX_GOAL_STEPS, Goals, Hindsight, goal_field
 from seedbed_protos.spec import MAX_NAME_CHARACTERS, EnvSpec
 
 # The kinds of row. From TERMINAL on, a row ends its episode and its action is ignored.
@@ -54,12 +55,13 @@ class Rows:
     episodes: Episodes | None = None
     # Set by RowDecoder: the observation still packed as on the wire, ready for the replay.
     packed: dict[str, np.ndarray] = field(default_factory=dict)
+    goals: dict[int, Goals] = field(default_factory=dict)  # with hindsight, by index of the row
 
     def __len__(self) -> int:
         return len(self.kind)
 
     def select(self, keep: np.ndarray) -> "Rows":
-        """A copy of some rows, without the episodes. keep: bool [N]"""
+        """A copy of some rows, without the episodes and goals. keep: bool [N]"""
         return Rows(
             self.lanes[keep],
             self.kind[keep],
@@ -87,6 +89,13 @@ def encode_rows(spec: EnvSpec, rows: Rows) -> pb.Rows:
         names = [name for name in episodes.info if len(name) <= MAX_NAME_CHARACTERS]
         for name in names[:MAX_INFO_KEYS]:
             message.episodes.info[name] = _bytes(episodes.info[name], "float64")
+    for goals in rows.goals.values():
+        message.goals.add(
+            achieved=codec.to_proto(goal_field(spec), goals.achieved),
+            chosen=_bytes(goals.chosen, "uint16"),
+            rewards=_bytes(goals.reward, "float32"),
+            terminals=_bytes(goals.terminal, "uint8"),
+        )
     return message
 
 
@@ -102,7 +111,9 @@ def decode_actions(spec: EnvSpec, message: pb.Actions, rows: int) -> np.ndarray:
 class RowDecoder:
     """Decodes one stream's rows, and refuses any that are unsafe to store or train on."""
 
-    def __init__(self, spec: EnvSpec, envs: int, lacks_mask: bool = False) -> None:
+    def __init__(
+        self, spec: EnvSpec, envs: int, lacks_mask: bool = False, hindsight: Hindsight | None = None
+    ) -> None:
         """With `lacks_mask` the stream sends none though `spec` has one, and all is legal."""
         lanes = envs * spec.seats
         if lanes > MAX_LANES_PER_STREAM:
@@ -121,6 +132,7 @@ class RowDecoder:
         self._every_lane_as_sent = _bytes(self._every_lane, "uint32")
         self._arrays = [codec.ArrayDecoder(part) for part in spec.fields]
         self._mask = codec.ArrayDecoder(spec.mask_field)
+        self._goals = _GoalDecoder(spec, lanes, hindsight) if hindsight else None
 
     def decode(self, message: pb.Rows) -> Rows:
         kinds = message.kinds
@@ -142,6 +154,8 @@ class RowDecoder:
             rows.cut = codec.from_bytes("cuts", cuts, "uint8", (count,)) != 0
         if (episodes := message.episodes).envs:
             rows.episodes = self._decode_episodes(episodes)
+        if self._goals:
+            rows.goals = self._goals.decode(message, rows)
         self._in_episode[sent] = np.frombuffer(kinds.translate(_IN_EPISODE_AFTER), np.uint8)
         return rows
 
@@ -160,11 +174,8 @@ class RowDecoder:
             raise ProtocolError(f"{len(arrays)} arrays came for {len(self._arrays)} fields")
         observation, packed = {}, {}
         for index, decoder in enumerate(self._arrays):
-            part = decoder.field
-            values, packed[part.name] = decoder.decode(arrays[index], count)
-            if part.categories and not _all((values >= 0) & (values < part.categories)):
-                raise ProtocolError(f"{part.name} has a value outside its {part.categories}")
-            observation[part.name] = _finite(part.name, values)
+            name = decoder.field.name
+            observation[name], packed[name] = _decode_field(decoder, arrays[index], count)
         return observation, packed
 
     def _decode_episodes(self, message: pb.Episodes) -> Episodes:
@@ -182,6 +193,47 @@ class RowDecoder:
             codec.from_bytes("lengths", message.lengths, "uint32", shape),
             _decode_info(message, shape) if message.info else {},
         )
+
+
+class _GoalDecoder:
+    """Counts each lane's steps, so that no goal can come from another episode."""
+
+    def __init__(self, spec: EnvSpec, lanes: int, hindsight: Hindsight) -> None:
+        self._achieved, self._hindsight = codec.ArrayDecoder(goal_field(spec)), hindsight
+        self._steps = np.zeros(lanes, np.intp)  # that have had no goals yet
+
+    def decode(self, message: pb.Rows, rows: Rows) -> dict[int, Goals]:
+        steps = self._steps[rows.lanes] + (rows.kind != FIRST)
+        is_due = (rows.kind >= TERMINAL) | (steps == MAX_GOAL_STEPS)
+        self._steps[rows.lanes] = steps * ~is_due
+        due = is_due.nonzero()[0].tolist()
+        if len(due) != len(message.goals):
+            raise ProtocolError(f"goals came for {len(message.goals)} lanes, not for {len(due)}")
+        pairs = zip(due, message.goals, strict=True)
+        return {row: self._decode(goals, int(steps[row])) for row, goals in pairs}
+
+    def _decode(self, message: pb.Goals, steps: int) -> Goals:
+        shape = (steps, *self._hindsight)
+        chosen = codec.from_bytes("chosen goals", message.chosen, "uint16", shape[:2])
+        if not _all((chosen >= np.arange(steps)[:, None]) & (chosen < steps)):
+            raise ProtocolError("a step's goals must be achieved by it or later in its episode")
+        reward = codec.from_bytes("goals' rewards", message.rewards, "float32", shape)
+        return Goals(
+            _decode_field(self._achieved, message.achieved, steps)[1],
+            chosen,
+            _finite("goals' rewards", reward),
+            codec.from_bytes("goals' terminals", message.terminals, "uint8", shape) != 0,
+        )
+
+
+def _decode_field(
+    decoder: codec.ArrayDecoder, array: pb.Array, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and their packed form."""
+    part, (values, packed) = decoder.field, decoder.decode(array, count)
+    if part.categories and not _all((values >= 0) & (values < part.categories)):
+        raise ProtocolError(f"{part.name} has a value outside its {part.categories}")
+    return _finite(part.name, values), packed
 
 
 def _decode_info(message: pb.Episodes, shape: tuple[int]) -> dict[str, np.ndarray]:

@@ -80,3 +80,16 @@ def test_the_releases_actor_joins_a_run_whose_mask_it_cannot_find(release, front
     learner.signal(signal.SIGINT)
     learner.wait()
     assert "An older actor does not find" in str(summary(out)["warnings"])
+
+
+def test_the_releases_actor_and_shard_are_told_that_they_cannot_serve_hindsight(
+    release, start, out
+):
+    words = ["learner", "dqn", "goal_envs:Ring", "--replay.hindsight=0.8", f"--out={out}"]
+    words += ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"]
+    shard = start("replay", "--listen=127.0.0.1:0", python=release.python)
+    learner = start(*words, f"--replay.addresses={shard.address()}")
+    joining = "actor", "--learner", learner.address(), "--allow-module=goal_envs"
+    assert "the actor is too old" in start(*joining, python=release.python).wait(2)
+    start(*joining)
+    assert "upgrade Seedbed there" in learner.wait(2)

@@ -27,6 +27,7 @@ from seedbed_actor.supervision import heartbeat
 from seedbed_actor.supervision.heartbeat import Activity
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import PROTOCOL_VERSION, TRAINING_GROUPS
+from seedbed_protos.goals import Hindsight
 from seedbed_protos.objects import Given, with_objects
 from seedbed_protos.rows import decode_actions, encode_rows
 from seedbed_protos.settings import SettingError
@@ -59,7 +60,7 @@ class Actor:
         self._id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._dialler = ChannelFactory()
         # By role and group: what it was built from, and the environments.
-        self._built: dict[tuple[int, int], tuple[tuple[str, str, int], EnvGroup]] = {}
+        self._built: dict[tuple[int, int], tuple[tuple[object, ...], EnvGroup]] = {}
         self._waiting_since: float | None = None
         self._advice_given: set[str] = set()
         self._rejoined = asyncio.Event()
@@ -174,6 +175,7 @@ class Actor:
         """Ends only by an exception."""
         spec, spaces = group.spec, group.spec.to_proto()
         spaces.time_limit, spaces.finds_masks = group.time_limit, True
+        spaces.sends_goals = assignment.HasField("hindsight")
         stream.max_message_bytes = assignment.max_message_bytes or stream.max_message_bytes
         is_evaluating = assignment.role == pb.ROLE_EVALUATION
         if is_evaluating:
@@ -201,7 +203,9 @@ class Actor:
                 f"The learner speaks protocol {assignment.version} and this actor "
                 f"{PROTOCOL_VERSION}; install the same version of Seedbed on both."
             )
-        wanted = assignment.env_json, assignment.typed_kwargs_json, assignment.envs
+        asked = assignment.hindsight
+        hindsight = Hindsight(asked.goals, asked.n_step) if asked.goals else None
+        wanted = assignment.env_json, assignment.typed_kwargs_json, assignment.envs, hindsight
         if key in self._built and self._built[key][0] != wanted:
             with self._without_loop, heartbeat.during(Activity.BUILDING):
                 self._built.pop(key)[1].close()
@@ -215,7 +219,7 @@ class Actor:
             seed_globals(assignment.seed, BUILDING)
             heartbeat.set_env(config.id, config.timeout)
             with self._without_loop, heartbeat.during(Activity.BUILDING):
-                self._built[key] = wanted, make_group(config, assignment.envs)
+                self._built[key] = wanted, make_group(config, assignment.envs, hindsight=hindsight)
         return self._built[key][1]
 
     def _note_waiting(self, address: str, reason: str) -> None:

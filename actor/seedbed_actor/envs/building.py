@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 
 from seedbed_actor.envs.config import EnvConfig
+from seedbed_actor.envs.families.goal_env import HindsightGroup
 from seedbed_actor.envs.families.gymnasium_env import GymnasiumAdapter
 from seedbed_actor.envs.families.pettingzoo_env import AECAdapter, ParallelAdapter
 from seedbed_actor.envs.groups.base import EnvGroup
@@ -24,6 +25,7 @@ from seedbed_actor.envs.groups.wrapping import wrapped
 from seedbed_actor.envs.lookup import Source, not_installed
 from seedbed_actor.supervision import heartbeat
 from seedbed_actor.supervision.tracebacks import ExplainedError
+from seedbed_protos.goals import Hindsight
 from seedbed_protos.settings import SettingError, did_you_mean
 from seedbed_protos.user_modules import NotInstalledError
 
@@ -38,20 +40,23 @@ class SecondCopyError(ExplainedError):
     repeats = True
 
 
-def build_group(config: EnvConfig, source: Source, envs: int) -> EnvGroup:
+def build_group(
+    config: EnvConfig, source: Source, envs: int, hindsight: Hindsight | None = None
+) -> EnvGroup:
     group: EnvGroup
     with _explained(config, source):
         kwargs = dict(config.kwargs)
         if config.max_episode_steps:
             kwargs["max_episode_steps"] = config.max_episode_steps
-        is_plain = not config.wrappers  # Wrappers go around single environments.
+        is_plain = not (config.wrappers or hindsight)  # Both need single environments.
         if is_plain and isinstance(source, Registration) and _has_vector_class(source, kwargs):
             env = gymnasium.make_vec(source, envs, "vector_entry_point", **kwargs)
             group = VectorGroup.from_env(config, env)
             registered = kwargs.get("max_episode_steps") or source.max_episode_steps or 0
         else:
             adapters = _build_adapters(config, source, envs)
-            env, group, registered = adapters[0].env, _group_of_own_copies(config, adapters), 0
+            env, registered = adapters[0].env, 0
+            group = _group_of_own_copies(config, adapters, hindsight)
     group.time_limit = time_limit(env) or config.max_episode_steps or registered
     group.names_a_mask = names_a_mask(env)
     warnings = statistics_warnings(config, env) | atari_warnings(config, env, group.spec)
@@ -59,7 +64,9 @@ def build_group(config: EnvConfig, source: Source, envs: int) -> EnvGroup:
     return group
 
 
-def _group_of_own_copies(config: EnvConfig, adapters: list[EnvAdapter]) -> LoopGroup:
+def _group_of_own_copies(
+    config: EnvConfig, adapters: list[EnvAdapter], hindsight: Hindsight | None
+) -> LoopGroup:
     """Refuses `lambda: env`, whose copies would step and reset one another."""
     ids = {id(adapter.env.unwrapped) for adapter in adapters}
     owners = filter(None, map(_owners.get, ids))
@@ -68,7 +75,9 @@ def _group_of_own_copies(config: EnvConfig, adapters: list[EnvAdapter]) -> LoopG
             f"{config.id} returns the same environment each time, but each copy needs its own. "
             "Build it inside the function: `lambda: MyEnv()`, not `lambda: env`."
         )
-    group = LoopGroup(config, adapters)
+    group = (
+        HindsightGroup(config, adapters, hindsight) if hindsight else LoopGroup(config, adapters)
+    )
     _owners.update(dict.fromkeys(ids, group))
     return group
 

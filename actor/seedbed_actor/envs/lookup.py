@@ -25,12 +25,17 @@ Source = Registration | Callable[..., Any]
 
 _HANABI = {"seedbed/Hanabi-v0": False, "seedbed/HanabiSmall-v0": True}
 _EXTRA = 'pip install ".[{}]" in a checkout of Seedbed'
+_ROBOTICS = (
+    *("PointMaze_", "AntMaze_", "FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"),
+    *("HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen"),
+)
 # By the start of an id: the module that registers it, and how to install that.
 _FAMILIES = {
     ("ALE/",): ("ale_py", "pip install ale-py"),
     ("MinAtar/",): ("minatar.gym", "pip install minatar"),
     ("MiniGrid-", "BabyAI-"): ("minigrid", "pip install minigrid"),
     ("popgym-",): ("popgym", "pip install popgym"),
+    _ROBOTICS: ("gymnasium_robotics", _EXTRA.format("robotics")),
     ("classic/", "butterfly/", "sisl/"): ("pettingzoo", _EXTRA.format("pettingzoo")),
 }
 _INSTALL = {module.partition(".")[0]: command for module, command in _FAMILIES.values()} | {

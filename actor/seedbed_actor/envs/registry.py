@@ -11,6 +11,7 @@ from seedbed_actor.envs.groups.base import EnvGroup
 from seedbed_actor.envs.groups.wrappers import statistics_warnings
 from seedbed_actor.envs.ids import POOL_PREFIX, is_atari, is_llvm
 from seedbed_protos.arguments import decode_arguments
+from seedbed_protos.goals import Hindsight
 from seedbed_protos.settings import SettingError
 
 log = logging.getLogger(__name__)
@@ -19,12 +20,16 @@ _logged: set[str] = set()
 _ATARI_FRAMES = 108_000  # after which a game is truncated
 
 
-def make_group(config: EnvConfig, envs: int, threads: int = 1) -> EnvGroup:
+def make_group(
+    config: EnvConfig, envs: int, threads: int = 1, hindsight: Hindsight | None = None
+) -> EnvGroup:
     """Only Atari and EnvPool use `threads`, and their results do not depend on it."""
     from seedbed_actor.envs import building, lookup
 
     config = _prepared(config)
     group: EnvGroup
+    if hindsight and (is_atari(config.id) or config.id.startswith(POOL_PREFIX)):
+        raise SettingError(f"--replay.hindsight needs a compute_reward, which {config.id} lacks.")
     if is_atari(config.id):
         from seedbed_actor.envs.families.atari import AtariGroup, WrappedAtariGroup
 
@@ -43,7 +48,7 @@ def make_group(config: EnvConfig, envs: int, threads: int = 1) -> EnvGroup:
         else:
             group = PoolGroup(config, envs, threads)
     else:
-        group = building.build_group(config, _source(config), envs)
+        group = building.build_group(config, _source(config), envs, hindsight)
     _log_new(group.warnings)
     return group
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,10 +23,13 @@ from seedbed_learner.buffers.shards import HostShard
 from seedbed_learner.config import ReplayConfig
 from seedbed_learner.cuda.backend import Backend
 from seedbed_learner.cuda.unpacking import DeviceUnpacker
+from seedbed_learner.data.hindsight import without_goals
 from seedbed_learner.data.unpacking import Unpacker
+from seedbed_learner.data.unrolls import Layout
 from seedbed_learner.system import machine
 from seedbed_learner.system.wakeups import Wakeups
 from seedbed_protos.channel import divide
+from seedbed_protos.goals import GOALS_PER_STEP, goal_field
 from seedbed_protos.settings import SettingError
 
 logger = logging.getLogger("seedbed")
@@ -48,33 +52,37 @@ def make_buffer(
 ) -> Buffer:
     """`remote` takes the place of local shards. The `local_ranks` share this machine's memory."""
     data, batch_size = agent.data(agent.config), agent.config.batch_size
+    layout = layout_of(agent)
+    if config and config.hindsight:
+        goal_field(layout.spec)  # or its refusal
+        layout = replace(layout, goals=GOALS_PER_STEP)
     if isinstance(data, Queue):
-        return TrajectoryQueue(_unpacker(agent, backend), batch_size, data.max_lag)
+        return TrajectoryQueue(_unpacker(agent, layout, backend), batch_size, data.max_lag)
     if isinstance(data, Rounds):
-        return RolloutBuffer(_unpacker(agent, backend), batch_size)
+        return RolloutBuffer(_unpacker(agent, layout, backend), batch_size)
     assert config is not None
     rng, wakeups = np.random.default_rng(seed), Wakeups()
-    replay = _device_replay(agent, config, backend, rng, has_remote=remote is not None)
+    replay = _device_replay(agent, layout, config, backend, rng, has_remote=remote is not None)
     if replay is None:
-        shards = _host_shards(agent, config, remote, wakeups, local_ranks, is_resumed)
-        replay = HostReplay(shards, config, rng, batch_size, _unpacker(agent, backend))
-    return ReplayBuffer(agent, replay, config.samples_per_step, wakeups, has_insert_thread)
+        shards = _host_shards(agent, layout, config, remote, wakeups, local_ranks, is_resumed)
+        replay = HostReplay(shards, config, rng, batch_size, _unpacker(agent, layout, backend))
+    return ReplayBuffer(agent, layout, replay, config.samples_per_step, wakeups, has_insert_thread)
 
 
-def _unpacker(agent: Agent, backend: Backend) -> Unpacker:
-    layout = layout_of(agent)
+def _unpacker(agent: Agent, layout: Layout, backend: Backend) -> Unpacker:
     return Unpacker(layout, agent.device) if backend.is_plain else DeviceUnpacker(layout, backend)
 
 
 def _host_shards(
     agent: Agent,
+    layout: Layout,
     config: ReplayConfig,
     remote: RemoteShards | None,
     wakeups: Wakeups,
     local_ranks: int,
     is_resumed: bool,
 ) -> Sequence[HostShard]:
-    layout, windows = layout_of(agent), windows_of(agent)
+    windows = windows_of(agent)
     row_bytes = sum(field.nbytes for field in layout.spec.fields)
     working = _BATCH_COPIES * agent.config.batch_size * (2 if windows else layout.rows) * row_bytes
     if (batch_bytes := working // _BATCH_COPIES) > machine.memory_bytes():
@@ -95,7 +103,12 @@ def _host_shards(
 
 
 def _device_replay(
-    agent: Agent, config: ReplayConfig, backend: Backend, rng: np.random.Generator, has_remote: bool
+    agent: Agent,
+    layout: Layout,
+    config: ReplayConfig,
+    backend: Backend,
+    rng: np.random.Generator,
+    has_remote: bool,
 ) -> Replay | None:
     """None if the replay belongs on the host."""
     if has_remote and config.storage == "device":
@@ -105,7 +118,7 @@ def _device_replay(
         )
     if has_remote or config.storage == "host" or backend.is_plain:
         return None
-    layout, windows, example = layout_of(agent), windows_of(agent), dummy_unroll(agent)
+    windows, example = windows_of(agent), dummy_unroll(agent) | without_goals(layout, 1)
     room = backend.spare_bytes(config.max_bytes)
     try:
         slots = slots_within(room, layout, windows, example, config.capacity)

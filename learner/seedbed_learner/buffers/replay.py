@@ -6,11 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from seedbed_learner.agents.interface import Agent
-from seedbed_learner.agents.layout import layout_of, windows_of
+from seedbed_learner.agents.layout import windows_of
 from seedbed_learner.buffers.base import UNLIMITED, Buffer, Replay, SampledBatch
 from seedbed_learner.buffers.shards import PRIORITIES
 from seedbed_learner.data.unpacking import to_sequences
-from seedbed_learner.data.unrolls import Columns
+from seedbed_learner.data.unrolls import Columns, Layout
 from seedbed_learner.system import compute
 from seedbed_learner.system.wakeups import Wakeups
 
@@ -34,12 +34,13 @@ class ReplayBuffer(Buffer):
     def __init__(
         self,
         agent: Agent,
+        layout: Layout,
         replay: Replay,
         samples_per_step: float,
         wakeups: Wakeups,
         has_insert_thread: bool = False,
     ) -> None:
-        super().__init__(layout_of(agent), wakeups)
+        super().__init__(layout, wakeups)
         self.replay, self._agent, self._samples_per_step = replay, agent, samples_per_step
         self._samples_windows = windows_of(agent) is not None
         item_steps = 1 if self._samples_windows else self.layout.length

@@ -50,6 +50,7 @@ class HostShard(SavableShard, Protocol):
     def sample(self, request: Columns) -> Pending:
         """The items at `fractions` in [0, 1) of the total priority, and the `newest` if asked.
 
+        With hindsight, `goals` has each item's choice of goal, as `gather_windows` takes it.
         Each has its `leaf`, its unroll's `serial` and its `share` of the shard's total priority.
         """
 

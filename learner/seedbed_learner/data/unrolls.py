@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from seedbed_protos.goals import Hindsight
 from seedbed_protos.rows import TERMINAL, TRUNCATED
 from seedbed_protos.spec import EnvSpec
 
@@ -24,10 +25,14 @@ PAD = TRUNCATED + 1
 #   previous_action, extras/NAME [N, rows, ...], for sequences only
 #   version                      float64 [N]: the acting weights' update count, averaged over steps
 #   state                        float32 [N, state_size], from before the first burn-in row
+#   hindsight/goal               [N, length, K, ...]: other goals of each owned row, packed
+#   hindsight/reward, /kind      [N, length, K, lookahead]: the next rows' under each of those
+#                                goals. The kind is PAD if the row has none.
 Columns = dict[str, np.ndarray]
 OBSERVATION = "observation/"
 EXTRAS = "extras/"
 VERSION = "version"
+GOAL, GOAL_REWARD, GOAL_KIND = "hindsight/goal", "hindsight/reward", "hindsight/kind"
 NEXT = "next/"  # in a sampled window, before the names of its last row
 
 
@@ -38,13 +43,21 @@ class Layout:
     burn_in: int = 0
     lookahead: int = 1
     state_size: int = 0
+    goals: int = 0  # K, with hindsight
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"spec": self.spec.to_json()}
+        tree = vars(self) | {"spec": self.spec.to_json()}
+        if not self.goals:  # a shard of release 0.1.0 refuses the key
+            del tree["goals"]
+        return tree
 
     @classmethod
     def from_json(cls, tree: dict[str, Any]) -> "Layout":
         return replace(cls(**tree), spec=EnvSpec.from_json(tree["spec"]))
+
+    @property
+    def hindsight(self) -> Hindsight | None:
+        return Hindsight(self.goals, self.lookahead) if self.goals else None
 
     @property
     def prefix(self) -> int:

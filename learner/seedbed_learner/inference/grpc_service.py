@@ -30,6 +30,7 @@ from seedbed_protos import channel, security
 from seedbed_protos.address import Address
 from seedbed_protos.arguments import assignment_fields
 from seedbed_protos.channel import ProtocolError
+from seedbed_protos.goals import goal_field
 from seedbed_protos.rows import RowDecoder, encode_actions
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import EnvSpec
@@ -268,6 +269,7 @@ class ActorService:
                 f"a group has {envs} environments; the limit is {channel.MAX_LANES_PER_STREAM}"
             )
         is_variant = role == pb.ROLE_EVALUATION and bool(self._settings.eval.kwargs)
+        hindsight = self._settings.hindsight if role == pb.ROLE_TRAINING else None
         assignment = pb.Assignment(
             version=channel.PROTOCOL_VERSION,
             role=role,
@@ -277,11 +279,16 @@ class ActorService:
             episodes=episodes,
             codecs=[pb.CODEC_RAW, pb.CODEC_BITS, pb.CODEC_LZ4],
             max_message_bytes=channel.MAX_MESSAGE_BYTES,
+            hindsight=hindsight._asdict() if hindsight else None,
         )
         await write(stream, pb.LearnerMessage(assignment=assignment))
         spaces = await read(stream, "spaces")
         spec = EnvSpec.from_proto(spaces)
-        decoder = RowDecoder(spec, envs)  # which refuses a group that is too large
+        if hindsight:
+            _require_goals(spaces, spec)
+        decoder = RowDecoder(
+            spec, envs, hindsight=hindsight
+        )  # which refuses a group that is too large
         if not (self._batcher or self._first_spec.done()):
             try:
                 require_fit(self._settings.agent_name, spec)
@@ -290,7 +297,7 @@ class ActorService:
             self._first_spec.set_result(spec)
         batcher = await self._wait_for_batcher()
         if not (spec.masked or spaces.finds_masks) and replace(spec, masked=True) == batcher.spec:
-            decoder = RowDecoder(batcher.spec, envs, lacks_mask=True)
+            decoder = RowDecoder(batcher.spec, envs, lacks_mask=True, hindsight=hindsight)
             self._counters.warn(
                 "old_actor_without_mask",
                 "An older actor does not find this environment's mask of legal actions, so it may "
@@ -306,7 +313,7 @@ class ActorService:
         else:
             scores.time_limit = scores.time_limit or spaces.time_limit
         if spec.masked and not batcher.spec.masked:
-            decoder = RowDecoder(batcher.spec, envs)
+            decoder = RowDecoder(batcher.spec, envs, hindsight=hindsight)
             self._counters.warn(
                 "unused_mask",
                 "The environment has a mask of legal actions, but this run began without it and "
@@ -342,6 +349,18 @@ class ActorService:
         return pb.End(
             outcome=pb.OUTCOME_FINISHED, reason=f"the run has stopped ({self._stop.reason})"
         )
+
+
+def _require_goals(spaces: pb.Spaces, spec: EnvSpec) -> None:
+    if not spaces.sends_goals:
+        raise ProtocolError(
+            "this run has --replay.hindsight, for which the actor is too old; upgrade Seedbed "
+            "where the actors run"
+        )
+    try:
+        goal_field(spec)
+    except SettingError as error:
+        raise ProtocolError(str(error)) from error
 
 
 def _actor_name(hello: pb.Hello) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from seedbed_learner.data.hindsight import HindsightBuilder
 from seedbed_learner.data.unroll_builder import UnrollBuilder
 from seedbed_learner.data.unrolls import EXTRAS, OBSERVATION, VERSION, Columns, Layout, join
 from seedbed_protos import codec
@@ -80,6 +82,9 @@ def merged(requests: list[Request]) -> Request:
         cut=np.concatenate(cuts) if cuts else None,
         packed=join([part.packed for part in parts]),
     )
+    if any(part.goals for part in parts):
+        for start, part in zip(accumulate(map(len, parts), initial=0), parts, strict=False):
+            rows.goals |= {start + row: goals for row, goals in part.goals.items()}
     kept = [request.keeps_state for request in requests if request.keeps_state is not None]
     return Request(slots, rows, np.concatenate(kept) if kept else None)
 
@@ -88,7 +93,10 @@ class RowRecorder:
     """Adds rows that were acted on to their lanes' open unrolls."""
 
     def __init__(self, layout: Layout, has_rounds: bool, stores_sequences: bool) -> None:
-        self.spec, self.builder = layout.spec, UnrollBuilder(layout, has_rounds)
+        self.spec, self.hindsight = layout.spec, layout.hindsight
+        self.builder = (
+            HindsightBuilder(layout) if layout.goals else UnrollBuilder(layout, has_rounds)
+        )
         self._stores_sequences = stores_sequences
 
     def record(self, slots: np.ndarray, rows: Rows, acted: Acted, version: int) -> Columns | None:
@@ -105,4 +113,6 @@ class RowRecorder:
             columns["previous_action"] = acted.previous_action
             columns |= {EXTRAS + name: extra for name, extra in acted.extras.items()}
         columns[VERSION] = np.int32(version)
+        if isinstance(self.builder, HindsightBuilder):
+            self.builder.add_goals(slots, rows.kind, rows.goals)
         return self.builder.append(slots, columns, acted.state)

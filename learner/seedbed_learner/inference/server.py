@@ -16,6 +16,7 @@ from seedbed_learner.system import machine
 from seedbed_learner.telemetry.counters import Counters
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos.channel import ProtocolError
+from seedbed_protos.goals import MAX_GOAL_STEPS
 from seedbed_protos.rows import TERMINAL, Rows
 
 # Under half, since the lanes' arrays are copied when they grow.
@@ -59,7 +60,7 @@ class InferenceServer:
         writer: BufferWriter | None = None,
         has_front_ends: bool = False,
     ) -> None:
-        agent, layout = policy.agent, layout_of(policy.agent)
+        agent, layout = policy.agent, writer.layout if writer else layout_of(policy.agent)
         self.spec, self._policy, self._parameters = agent.spec, policy, parameters
         self._counters, self._writer = counters, writer
         data, self._records = agent.data(agent.config), not has_front_ends
@@ -147,11 +148,11 @@ class InferenceServer:
 
 
 def _lane_bytes(layout: Layout, state_size: int) -> int:
-    """Roughly: its stack, its recurrent state and its open unroll, compressed frames aside."""
+    """Roughly: its stack, its recurrent state and its open unrolls, compressed frames aside."""
     fields = layout.spec.fields
     row = _ROW_OVERHEAD_BYTES + sum(field.nbytes for field in fields if field.codec == pb.CODEC_RAW)
     return (
         layout.spec.stack * sum(field.nbytes for field in fields)
         + 4 * state_size
-        + layout.rows * row
+        + layout.rows * row * (1 + (MAX_GOAL_STEPS // layout.length if layout.goals else 0))
     )

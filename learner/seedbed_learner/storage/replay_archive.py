@@ -14,7 +14,7 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,17 @@ import numpy as np
 
 from seedbed_learner.buffers.shards import PRIORITIES, SavableShard, ShardLostError
 from seedbed_learner.data import column_codec
-from seedbed_learner.data.unrolls import OBSERVATION, VERSION, Columns, Layout, count, select
+from seedbed_learner.data.hindsight import fitted
+from seedbed_learner.data.unrolls import (
+    GOAL,
+    GOAL_REWARD,
+    OBSERVATION,
+    VERSION,
+    Columns,
+    Layout,
+    count,
+    select,
+)
 from seedbed_learner.storage.files import (
     FORMAT_VERSION,
     Location,
@@ -79,7 +89,8 @@ class ReplayArchive:
                     own = np.where(own > 0, own ** (self._exponent / (saved_exponent or 1)), 0.0)
                 versions = masses.get(f"{entry['file']}/{VERSION}", np.full(len(own), np.inf))
                 unrolls[VERSION] = np.minimum(versions, updates)
-                yield select(unrolls | {PRIORITIES: own}, own.max(axis=1) > 0)
+                unrolls = fitted(self._layout, unrolls) | {PRIORITIES: own}
+                yield select(unrolls, own.max(axis=1) > 0)
 
     def save(
         self, shards: Sequence[SavableShard], is_ending: Callable[[], bool] = lambda: False
@@ -233,7 +244,7 @@ class ReplayArchive:
             logger.warning(f"{path} is damaged; the replay starts empty.")
             return None
         require_known_format(manifest.get("format_version"), path)
-        saved = Layout.from_json(manifest["layout"])
+        saved = replace(Layout.from_json(manifest["layout"]), goals=self._layout.goals)
         if saved != self._layout:
             changes = [
                 f"{name} {value}, not {getattr(self._layout, name)}"
@@ -252,7 +263,8 @@ def _magnitudes(unrolls: Columns) -> np.ndarray:
     """float64 [N]: each unroll's largest reward or observed number, where NaN is infinite."""
     largest = np.zeros(count(unrolls))
     for name, column in unrolls.items():
-        if (name == "reward" or name.startswith(OBSERVATION)) and column.dtype.kind in "fiu":
+        is_judged = name in ("reward", GOAL, GOAL_REWARD) or name.startswith(OBSERVATION)
+        if is_judged and column.dtype.kind in "fiu":
             own = np.abs(column).max(axis=tuple(range(1, column.ndim)), initial=0)
             largest = np.maximum(largest, own)
     return np.nan_to_num(largest, nan=np.finfo(float).max)

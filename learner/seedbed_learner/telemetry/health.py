@@ -6,6 +6,7 @@ from seedbed_learner.agents.interface import Agent, Rounds
 from seedbed_learner.agents.layout import layout_of, windows_of
 from seedbed_learner.config import Settings
 from seedbed_learner.telemetry.scores import Scores
+from seedbed_protos.goals import MAX_GOAL_STEPS
 
 CHECK_STEPS = 256
 # The share of value targets at the edge, as the mean over this many checks with new updates.
@@ -23,7 +24,7 @@ class Health:
     def __init__(self, settings: Settings, agent: Agent, scores: Scores) -> None:
         self._settings, self._scores, self._counters = settings, scores, scores.counters
         counters, config = scores.counters, settings.agent
-        self._unroll_rows = layout_of(agent).rows
+        self._unroll_rows = layout_of(agent).rows + (MAX_GOAL_STEPS if settings.hindsight else 0)
         self._has_rounds = isinstance(agent.data(agent.config), Rounds)
         self._batch_steps = config.batch_size * (1 if windows_of(agent) else config.unroll_length)
         self._first_steps, self._first_updates = counters.steps, counters.updates
@@ -109,8 +110,9 @@ class Health:
         config, replay = self._settings.agent, self._settings.replay
         needs = f"--agent.batch-size {config.batch_size}"
         if replay:
+            steps = "steps of ended episodes" if replay.hindsight else "steps"
             needs = (
-                f"--replay.min-size {replay.min_size} steps in the replay, and then "
+                f"--replay.min-size {replay.min_size} {steps} in the replay, and then "
                 f"{self._batch_steps / replay.samples_per_step:,.0f} more for {needs}"
             )
         else:

@@ -42,8 +42,9 @@ def run_example(words, folder, out):
         slow("pqn.py", 0, EXAMPLES.parent, 475),
         ("own_env.py", 0, EXAMPLES.parent, 1),
         slow("own_env.py", 1, EXAMPLES.parent, 1),
+        slow("bit_flip.py", 0, EXAMPLES.parent, -4.5),
     ],
-    ids=["torso", "agent", "loss", "pqn", "function", "registered"],
+    ids=["torso", "agent", "loss", "pqn", "function", "registered", "hindsight"],
 )
 def test_an_example_learns(tmp_path, example, index, folder, target):
     words = [*documented_command(example, index), f"--target-return={target}", "--seconds=120"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from goal_bench import GoalBench
 from replay_bench import CONFIG, LAYOUT, LENGTH, unrolls
 from seedbed_learner.agents.interface import UnrollReplay, WindowReplay
 from seedbed_learner.buffers.device.replay import DeviceReplay
@@ -213,3 +214,14 @@ def test_the_insert_thread_stores_every_step_and_reports_its_errors(data):
     with pytest.raises(ZeroDivisionError):
         tape.play(200)
     tape.buffer.close()
+
+
+def test_the_device_swaps_goals_as_the_slow_twin_does(backend, device, fallbacks, tmp_path):
+    bench = GoalBench(stack=2, n_step=3, clip=2, replay={"capacity": 1_000}).play(40)
+    bench.agent.device = device
+    buffer = make_buffer(bench.agent, replace(bench.replay, storage="device"), backend)
+    copy_through_archive(bench.buffer, buffer, tmp_path / "there")
+    found = [bench.check(buffer.sample(0).batch) for _ in range(2)]
+    assert found[0] != found[1]
+    assert np.mean([goal > 0 for _, _, goal in found[1]]) == pytest.approx(0.8, abs=0.1)
+    assert not fallbacks()

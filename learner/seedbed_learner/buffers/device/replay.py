@@ -107,7 +107,8 @@ class DeviceReplay(Replay):
         keys = {"leaf": leaves, "serial": serials}
         versions = shard.store[VERSION][slots]
         if shard.windows:
-            items = gather_windows(layout, shard.windows, shard.store, slots, step)
+            goal = self._goals(leaves) if layout.goals else None
+            items = gather_windows(layout, shard.windows, shard.store, slots, step, goal)
             return transitions_of(layout.spec, items | weight), keys, {VERSION: versions.mean()}
         unrolls = {name: column[slots] for name, column in shard.store.items()}
         batch = sequences_of(layout, unrolls | weight)
@@ -122,6 +123,11 @@ class DeviceReplay(Replay):
         slices = torch.arange(number, dtype=torch.float64, device=scaled.device)
         positions = (slices + torch.rand_like(slices)) / max(number, 1) * ends[-1]
         return torch.searchsorted(ends, positions.long().minimum(ends[-1] - 1), right=True)
+
+    def _goals(self, leaves: Tensor) -> Tensor:
+        """Int64 [B]: one of a step's other goals for the share `hindsight`, else negative."""
+        is_swapped = torch.rand_like(leaves, dtype=torch.float32) < self._config.hindsight
+        return torch.randint_like(leaves, self._shard.layout.goals).where(is_swapped, -1)
 
     def _set(self, leaves: Tensor, serials: Tensor, priorities: Tensor) -> None:
         # The trainer learns of a priority that is not finite only after one more batch.

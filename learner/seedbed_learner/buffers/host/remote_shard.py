@@ -202,6 +202,11 @@ class RemoteShard:
         if code == grpc.StatusCode.CANCELLED:
             details = "it stopped answering"
         is_refusal = code in _REFUSALS or security.is_tls_failure(details)
+        if "keyword argument 'goals'" in details:  # as release 0.1.0 fails on such a Layout
+            is_refusal, details = (
+                True,
+                "it is too old for --replay.hindsight; upgrade Seedbed there",
+            )
         # Once a run is under way, only a replay that cannot fit is worth ending it for.
         if is_refusal and (
             not self._has_joined or (self.status and code == grpc.StatusCode.FAILED_PRECONDITION)

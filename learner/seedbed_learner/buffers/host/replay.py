@@ -85,6 +85,8 @@ class HostReplay(Replay):
                 request = {"fractions": fractions[index]}
                 if shard is newest:
                     request["newest"] = np.ones(1)
+                if self._config.hindsight:
+                    request["goals"] = self._goals(len(fractions[index]) + (shard is newest))
                 pending[index] = shard.sample(request)
         try:
             parts = {index: answer.result() for index, answer in pending.items()}
@@ -156,6 +158,13 @@ class HostReplay(Replay):
             (positions[bounds[index] : bounds[index + 1]] - edges[index]) / (total or 1.0)
             for index, total in enumerate(totals)
         ]
+
+    def _goals(self, number: int) -> np.ndarray:
+        """Int [number]: one of a step's other goals for the share `hindsight`, else negative."""
+        share, goals = self._config.hindsight, self._unpacker.layout.goals
+        return np.where(
+            self._rng.random(number) < share, self._rng.integers(goals, size=number), -1
+        )
 
     def _statuses(self) -> list[Status]:
         return [status for shard in self.shards if (status := shard.status)]

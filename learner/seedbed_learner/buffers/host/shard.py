@@ -92,8 +92,8 @@ class Shard:
                 leaves = np.append(leaves, self._newest_leaf)
             slots = leaves // self._leaves_per_slot
             if self._windows:
-                step = leaves - slots * self._leaves_per_slot
-                items = gather_windows(self._layout, self._windows, self._store, slots, step)
+                step, goal = leaves - slots * self._leaves_per_slot, request.get("goals")
+                items = gather_windows(self._layout, self._windows, self._store, slots, step, goal)
             else:
                 items = self._store.whole(slots)
             share = self._tree.get(leaves) / self._tree.total

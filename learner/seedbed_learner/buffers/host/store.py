@@ -58,6 +58,10 @@ class UnrollStore:
         """-> [*places.shape, ...]. A row's place is slot * rows + its position in the unroll."""
         return self._by_row[name].take(places, axis=0)
 
+    def pick(self, name: str, *index: np.ndarray) -> np.ndarray:
+        """Any entries of a column, whose first index is the slot."""
+        return self._arrays[name][index]
+
     def stacks(self, name: str, newest: np.ndarray, length: int) -> np.ndarray:
         """The rows up to each place: [B, length, ...], or object [B] for runs of frames."""
         if name not in self._compressed:

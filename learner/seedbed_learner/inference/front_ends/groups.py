@@ -42,7 +42,7 @@ class Groups:
         self, start: messages.Start, learner: messages.Connection, memory: mmap.mmap
     ) -> None:
         self._recorder, self._builder = start.recorder, start.recorder.builder
-        self.spec = start.recorder.spec
+        self.spec, self.hindsight = start.recorder.spec, start.recorder.hindsight
         self._start, self._learner, self._memory = start, learner, memory
         self._slots = SlotPool(self.spec.seats)
         self._learners_slots = np.zeros(0, np.intp)  # by own slot

@@ -81,7 +81,7 @@ class FrontEnd:
         groups = self._groups
         assert groups is not None
         group, spec = groups.join(slots), groups.spec
-        decoder = RowDecoder(spec, len(slots) // spec.seats, lacks_mask)
+        decoder = RowDecoder(spec, len(slots) // spec.seats, lacks_mask, groups.hindsight)
         try:
             await streams.answer_rows(stream, spec, decoder, partial(groups.submit, group))
         except ProtocolError as error:
