@@ -35,6 +35,8 @@ _COLUMNS = 3
 
 
 def is_met(task: Task, results: list[Result]) -> bool:
+    if task.by_mean:
+        return task.is_met_by(_mean(results))
     return _seeds_met(task, results) >= task.seeds - task.may_miss
 
 
@@ -106,6 +108,10 @@ def _legend() -> list[Line2D]:
     ]
 
 
+def _mean(results: list[Result]) -> float:
+    return sum(result.fresh[0] for result in results) / len(results)
+
+
 def _seeds_met(task: Task, results: list[Result]) -> int:
     def is_in_time(result: Result) -> bool:
         if task.milestone is None:
@@ -127,6 +133,8 @@ def _row(task: Task, results: list[Result]) -> tuple[str, ...]:
         target += f"; {due:g} by {seconds} s"
         own = [f"{_number(r.own)}; {_number(r.at_milestone)} by {seconds} s" for r in results]
     met = f"{_seeds_met(task, results)} of {len(results)}"
+    if task.by_mean:
+        met = f"a mean of {_number(_mean(results))}"
     return (
         task.title,
         f"`{task.agent}`",

@@ -19,6 +19,7 @@ class Task:
     stop: str = ""
     seeds: int = 1
     may_miss: int = 0  # seeds
+    by_mean: bool = False  # the target is for the mean of the seeds
     episodes: int = 100  # in the fresh evaluation
     checkpoint: str = "best"
     milestone: tuple[int, float] | None = None  # seconds, and the evaluation due by then
@@ -90,6 +91,15 @@ _BOXING = replace(
     stop="--target-return 20 --steps 700000",
     seeds=1,
 )
+_CHEETAH = Task(
+    "cheetah-sac",
+    "sac",
+    "HalfCheetah-v4",  # the version of the published scores
+    4_500,
+    "--steps 100000",
+    episodes=20,
+    checkpoint="latest",
+)
 
 TASKS = (
     _PONG,
@@ -117,6 +127,9 @@ TASKS = (
     Task("memory-r2d2", "r2d2", "learn_envs:hidden_velocities", 400, _until(460)),
     Task("lander-ppo", "ppo", "LunarLander-v3", 200, _until(235)),
     Task("pendulum-ppo", "ppo", "Pendulum-v1", -200, _until(-160)),
+    Task("pendulum-sac", "sac", "Pendulum-v1", -200, "--steps 20000", seeds=3, checkpoint="latest"),
+    replace(_CHEETAH, name="cheetah-ppo", agent="ppo", target=1_500, stop="--steps 1000000"),
+    replace(_CHEETAH, seeds=2, by_mean=True),
     Task("taxi-dqn", "dqn", "Taxi-v4", 7, episodes=1_000),
     Task("minigrid-ppo", "ppo", "MiniGrid-DoorKey-5x5-v0", 0.9),
     Task(

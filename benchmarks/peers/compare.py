@@ -41,7 +41,9 @@ def compare(workload: str, args: argparse.Namespace) -> None:
     for title, figures in [*((PEERS[name].title, peers[name]) for name in peers), ("Seedbed", own)]:
         print(f"  {title:<20}{spread(figures, ',.1f')}; turns: {len(figures)}")
     ratio = (median(own) / median(peers[rival()])) ** (-1 if is_solving else 1)
-    print(f"  {ratio:.2f} times as fast as {PEERS[rival()].title}; the target is {TARGETS[workload]}")
+    print(
+        f"  {ratio:.2f} times as fast as {PEERS[rival()].title}; the target is {TARGETS[workload]}"
+    )
     print(f"  samples per step: {median(turn.samples_per_step for turn in ours):.2f}")
     if parts := ours[0].microseconds:
         costs = {part: median(turn.microseconds.get(part, 0) for turn in ours) for part in parts}

@@ -1,9 +1,9 @@
 """SBX, which is Stable-Baselines3 compiled by JAX: w5 SAC HalfCheetah."""
 
-from sb3 import Tick, make_sac
 from sbx import SAC
 
 from measure import Meter, make_parser
+from sb3 import Tick, make_sac
 
 
 def main() -> None:

@@ -31,6 +31,7 @@ _METRIC = "metric/"
 _CHEAP_UPDATE_SECONDS = 0.015
 # With this many samples even a small network spends its time in kernels, which release the GIL.
 _MANY_SAMPLES = 2_048
+_MANY_PRODUCTS = 50e6  # of a sample and a weight, which has the same effect
 
 
 class Replicas(Protocol):
@@ -249,6 +250,8 @@ class TrainingLoop:
     ) -> None:
         self._trainer, self._buffer, self._stop = trainer, trainer.buffer, stop
         self._may_move = thread == "auto"
+        weights = sum(each.numel() for each in trainer.agent.network.parameters())
+        self._many_samples = min(_MANY_SAMPLES, _MANY_PRODUCTS / max(weights, 1))
         self._inline_seconds: deque[float] = deque(maxlen=8)
         self._has_own_thread = threading.Event()
         if thread == "training":
@@ -271,7 +274,7 @@ class TrainingLoop:
         seconds.append(time.thread_time() - started)
         # The first update is always slow, and one slow update among quick ones is noise.
         is_costly = len(seconds) > 1 and min(seconds) > _CHEAP_UPDATE_SECONDS
-        is_wide = counters.samples - samples >= _MANY_SAMPLES
+        is_wide = counters.samples - samples >= self._many_samples
         if (is_costly or is_wide) and self._may_move:
             self._has_own_thread.set()
         return True

@@ -24,7 +24,7 @@ class Dial(gymnasium.ActionWrapper):
 
 def fitted(agent, env_id):
     """The id of the task in a form that the agent can play."""
-    return f"dials:{env_id.rpartition(':')[2].removesuffix('-v1')}" if agent == "sac" else env_id
+    return f"dials:{env_id.rpartition(':')[2]}" if agent == "sac" else env_id
 
 
 def _with_dial(task):
@@ -32,7 +32,7 @@ def _with_dial(task):
 
 
 Band = _with_dial(scaled_envs.Band)
-CartPole = _with_dial(lambda: gymnasium.make("CartPole-v1"))
+Contexts = _with_dial(scaled_envs.Contexts)
 DelayedReward = _with_dial(tasks.DelayedReward)
 Inventory = _with_dial(scaled_envs.Inventory)
 Lamps = _with_dial(scaled_envs.Lamps)

@@ -12,6 +12,7 @@ import torch
 import seedbed
 from seedbed_learner.agents.dqn import DQN
 from seedbed_learner.agents.ppo import PPO
+from seedbed_learner.agents.sac import SAC
 from seedbed_learner.agents.vtrace import VTrace
 from tasks import Ledger
 
@@ -158,6 +159,10 @@ class WitnessedVTrace(Witnessed, VTrace):
 
 
 class WitnessedPPO(Witnessed, PPO):
+    pass
+
+
+class WitnessedSAC(Witnessed, SAC):
     pass
 
 

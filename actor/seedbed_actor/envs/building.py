@@ -22,7 +22,7 @@ from seedbed_actor.envs.groups.masks import names_a_mask
 from seedbed_actor.envs.groups.vector import VectorGroup
 from seedbed_actor.envs.groups.wrappers import atari_warnings, statistics_warnings, time_limit
 from seedbed_actor.envs.groups.wrapping import wrapped
-from seedbed_actor.envs.lookup import Source, not_installed
+from seedbed_actor.envs.lookup import Source, can_advise, not_installed
 from seedbed_actor.supervision import heartbeat
 from seedbed_actor.supervision.tracebacks import ExplainedError
 from seedbed_protos.goals import Hindsight
@@ -176,6 +176,8 @@ def _explained(config: EnvConfig, source: Source) -> Iterator[None]:
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         cause = " ".join(str(error).split())
         if isinstance(missing := error.__cause__, ModuleNotFoundError):  # which it may not name
+            if can_advise(name := missing.name or ""):
+                raise not_installed(config.id, name) from None
             cause += f" ({missing})"
         raise NotInstalledError(f"{config.id} cannot be built: {cause}") from None
     except TypeError as error:

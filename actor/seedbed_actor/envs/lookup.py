@@ -43,6 +43,7 @@ _INSTALL = {module.partition(".")[0]: command for module, command in _FAMILIES.v
     "open_spiel": _EXTRA.format("hanabi"),
     "envpool": _EXTRA.format("envpool"),
     "textworld": _EXTRA.format("textworld"),
+    "mujoco": _EXTRA.format("mujoco"),
     "pygame": "pip install pygame-ce",
 }
 
@@ -139,6 +140,11 @@ def installed_ids() -> list[str]:
     return list(dict.fromkeys([*_ids(), *(_HANABI if has_hanabi else ()), *LLVM_IDS]))
 
 
+def can_advise(module: str) -> bool:
+    """Whether `not_installed` knows a command that installs it."""
+    return module.partition(".")[0] in _INSTALL
+
+
 def not_installed(env_id: str, module: str) -> NotInstalledError:
     command = _INSTALL.get(module.partition(".")[0])
     advice = f": run {command}" if command else ""
@@ -209,7 +215,7 @@ def _find_in_module(env_id: str, module_name: str, name: str) -> Source:
         module = import_module(module_name)
     except NotInstalledError as error:
         missing = getattr(error.__cause__, "name", None) or ""
-        if missing.partition(".")[0] in _INSTALL:
+        if can_advise(missing):
             raise not_installed(env_id, missing) from None
         raise
     function = getattr(module, name, None) if name.isidentifier() else None

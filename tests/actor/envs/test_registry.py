@@ -66,12 +66,14 @@ def test_image_settings_need_an_image():
         ("classic/tictactoe-v3", "pettingzoo", 'pip install ".[pettingzoo]"'),
         ("actor_games:Dropouts", "pettingzoo", 'pip install ".[pettingzoo]"'),
         ("MiniGrid-Empty-5x5-v0", "minigrid", "pip install minigrid"),
+        ("HalfCheetah-v5", "mujoco", 'pip install ".[mujoco]"'),
         ("Ant-v2", None, "moved to the gymnasium-robotics project"),
         ("classic/hanabi-v5", "shimmy", "shimmy"),
     ],
 )
 def test_a_missing_package_gets_its_install_command(env_id, hidden, message, monkeypatch):
-    for importer in ("seedbed_actor.envs.families.hanabi", "actor_games"):
+    on_mujoco = [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]
+    for importer in ("seedbed_actor.envs.families.hanabi", "actor_games", *on_mujoco):
         monkeypatch.delitem(sys.modules, importer, raising=False)
     if hidden:
         monkeypatch.setitem(sys.modules, hidden, None)
