@@ -29,7 +29,7 @@ services:
     # Apart from the command, so that an override file can add a flag without repeating the rest.
     entrypoint: seedbed learner
     # --actors makes that many actors bring the preset's environments, whatever the cores.
-    # --allow-unauthenticated matters only without a token, and the port is not published.
+    # --allow-unauthenticated matters only without a token, and actors' port is not published.
     command: >-
       ${SEEDBED_AGENT:-dqn} ${SEEDBED_ENV:-ALE/Pong-v5}
       --out /runs/${SEEDBED_RUN:-${SEEDBED_AGENT:-dqn}/${SEEDBED_ENV:-ALE/Pong-v5}} --resume
@@ -39,6 +39,9 @@ services:
     volumes:
       - runs:/runs
       - *work
+    # The run's own dashboard, and its metrics.
+    ports:
+      - 127.0.0.1:${SEEDBED_DASHBOARD_PORT:-9464}:9464
     healthcheck:
       test: [CMD, python, /opt/seedbed/deploy/docker/healthcheck.py, "127.0.0.1:50051"]
       interval: 10s

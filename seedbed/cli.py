@@ -57,6 +57,9 @@ _COMMANDS = {
         "train and score over environments and seeds",
         outlives_terminal=True,
     ),
+    "dashboard": _Command(
+        "dashboard", "[RUN...]", "live charts in the browser, by default of runs/"
+    ),
     "report": _Command(
         "report", "RUN...", "curves and statistics, as one HTML page", interrupted_status=1
     ),
@@ -79,6 +82,7 @@ _EXAMPLES = {
     },
     "Results": {
         "eval": "runs/first --episodes 100",
+        "dashboard": "runs --listen 127.0.0.1:8000",
         "report": "runs",
         "export": "runs/first --out policy.onnx",
         "play": "policies/hanabi-small",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from seedbed import launch_ranks
+from seedbed.dashboard.app import Dashboard
 from seedbed.folder_addresses import confirm_addresses, remembered_flags
 from seedbed.in_process import InProcessActors
 from seedbed.loggers import make_loggers
@@ -111,7 +112,8 @@ def _run(plan: Plan, flags: Layer, remembered: Layer, caller: Caller) -> Run:
         shards = launch_ranks.shard_locators(plan.shards.addresses, 0, plan.settings.run.learners)
         shards += on_ray.start_shards() if on_ray else []
         group = other_ranks.gather(learner.is_stopping)
-        address = learner.listen(*plan.launch.addresses(command), shards, group)
+        addresses = plan.launch.addresses(command)
+        address = learner.listen(*addresses, shards, group, Dashboard.of_own_run)
         actors: _Actors = None
         if command == "train" and on_ray:
             actors = stack.enter_context(closing(on_ray.start_actors(address, learner.counters)))

@@ -28,7 +28,9 @@ class LaunchConfig:
         None, "HOST:PORT for actors (train: a free port on loopback; learner: 127.0.0.1:50051)."
     )
     metrics: str | None = setting(
-        None, "HOST:PORT for Prometheus (train: a free port on loopback; learner: 127.0.0.1:9464)."
+        None,
+        "HOST:PORT of the run's dashboard, and for Prometheus (train: a free port on loopback; "
+        "learner: 127.0.0.1:9464).",
     )
     allow_unauthenticated: bool = setting(False, "Listen beyond loopback without SEEDBED_TOKEN.")
     allow_module: tuple[str, ...] = setting((), "Modules that a stored run or policy may import.")
@@ -51,7 +53,7 @@ class LaunchConfig:
             require_ray_address(self.ray)
 
     def addresses(self, command: str) -> tuple[Address, Address]:
-        """For actors, and for Prometheus."""
+        """For actors, and for the dashboard and Prometheus."""
         listen, metrics = _DEFAULT_ADDRESSES[command]
         address = Address.parse(self.listen or listen, "--listen")
         metrics_address = Address.parse(self.metrics or metrics, "--metrics")

@@ -39,7 +39,8 @@ def test_only_the_dashboards_are_published_and_only_on_loopback(everything):
         for name, service in everything.items()
         for port in service.get("ports", [])
     }
-    assert published == {("grafana", "127.0.0.1", 3000), ("prometheus", "127.0.0.1", 9090)}
+    ports = {"learner": 9464, "grafana": 3000, "prometheus": 9090}
+    assert published == {(name, "127.0.0.1", port) for name, port in ports.items()}
 
 
 def test_our_services_listen_where_other_containers_can_reach_them(everything):

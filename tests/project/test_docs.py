@@ -35,6 +35,8 @@ SHORTENED = {
     "suite": "--steps=64 --envs=2 --eval.episodes=0 --seeds=1 --episodes=2",
     "eval": "--episodes=1 --checkpoint=latest",
 }
+# Commands that serve a page until Ctrl-C, each with a word of it.
+SERVED = {"play": b"Hanabi", "dashboard": b"Bottleneck"}
 OTHER_PROGRAMS = ("apt-get", "docker", "kubectl", "openssl", "ssh", "export", ".")
 OTHER_PROGRAMS += ("sbatch", "scancel", "scontrol")
 
@@ -126,11 +128,11 @@ def obey(words, start, is_quick):
         assert program in OTHER_PROGRAMS, f"nothing checks {line}"
     elif ELSEWHERE.search(line):
         check_words(words[1:])
-    elif words[1] == "play":
-        server = start("play", Path(words[2]).absolute(), *words[3:])
+    elif words[1] in SERVED:
+        server = start(words[1], *(Path(word).absolute() for word in words[2:3]), *words[3:])
         browser = HTTPConnection(server.expect(r"http://(\S+)/")[1])
         browser.request("GET", "/")
-        assert b"Hanabi" in browser.getresponse().read()
+        assert SERVED[words[1]] in browser.getresponse().read()
         server.signal(signal.SIGINT)
         server.wait()
     elif UNTESTED not in line and not (is_quick and "text_world" in line):  # a slow test's extra

@@ -54,6 +54,7 @@ class ComposeProject(Project):
             "grafana_image": base_image("grafana"),
             "prometheus_port": free_port(),
             "grafana_port": free_port(),
+            "dashboard_port": free_port(),
             **settings,
         }
 

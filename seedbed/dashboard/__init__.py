@@ -1,0 +1,1 @@
+"""The live page of `seedbed dashboard`, which every run also serves for itself."""
