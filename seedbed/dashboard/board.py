@@ -88,7 +88,7 @@ class Board:
             time.sleep(_BEAT_SECONDS)
 
     def close(self) -> None:
-        """For a run's own page: waits until an open one has heard of the end, and has its points."""
+        """For a run's own page: waits until an open one knows of the end, and has its points."""
         self._closing.set()
         if time.monotonic() < self._asked_at + _BEAT_SECONDS + _FAREWELL_SECONDS:
             self._sent_last_points.wait(_FAREWELL_SECONDS)
