@@ -2,7 +2,8 @@
 
 A tab connects to /socket?game=ID, with the id that it was last given. It sends
 {"move": N, "turn": N} or {"new": true}. Each answer is {"game": ID, "table": {...}}, and may have
-an "error".
+an "error". If the tab could not have the game that it asked for, each has "replaced" too: "lost" if
+the server does not know that game, or "in_use" if another tab has it.
 """
 
 import asyncio
@@ -63,12 +64,15 @@ class GameServer:
         assert connection.request is not None
         wanted = parse_qs(urlsplit(connection.request.path).query).get("game", [""])[0]
         name, tab = await self._claim(wanted, connection)
+        heading = {"game": name}
+        if wanted and wanted != name:
+            heading["replaced"] = "in_use" if wanted in self._tabs else "lost"
         with suppress(ConnectionClosed):
             try:
-                await connection.send(json.dumps({"game": name, "table": tab.game.shown()}))
+                await connection.send(json.dumps(heading | {"table": tab.game.shown()}))
                 async for message in connection:
                     problem = self._handle_message(tab, message)
-                    answer = {"game": name, "table": tab.game.shown()}
+                    answer = heading | {"table": tab.game.shown()}
                     await connection.send(
                         json.dumps(answer | ({"error": problem} if problem else {}))
                     )

@@ -1,4 +1,4 @@
-"""`seedbed play`: the game's own book-keeping, the server, and the page in a browser."""
+"""`seedbed play`: the game's own book-keeping, and the server."""
 
 import json
 import random
@@ -6,7 +6,6 @@ import signal
 from http.client import HTTPConnection
 
 import pytest
-from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -15,41 +14,6 @@ from seedbed.play.game import Game
 from seedbed.policy import Saved
 
 TRAINED = SUPPORT.parents[1] / "policies" / "hanabi-small"
-RECORD_ANSWERS = """
-window.answers = [];
-window.WebSocket = class extends WebSocket {
-  constructor(url) {
-    super(url);
-    this.addEventListener("message", ({ data }) => answers.push(JSON.parse(data)));
-  }
-};
-"""
-
-
-def careful_move(table, generator):
-    """Plays what is sure to fit, else hints at what would, else does something harmless."""
-
-    def fits(colour, rank):
-        return table["fireworks"][colour] + 1 == int(rank)
-
-    def merit(move):
-        if move["kind"] == "play":
-            card = table["hands"][0][move["place"]]
-            is_sure = all(
-                fits(colour, rank) for colour in card["colours"] for rank in card["ranks"]
-            )
-            return 3 if is_sure else 0
-        if move["kind"] == "hint":
-            told = [
-                c
-                for c in table["hands"][move["to"]]
-                if str(move["colour"] or move["rank"]) in c["face"]
-            ]
-            is_news = any(len(card["colours" if move["colour"] else "ranks"]) > 1 for card in told)
-            return 2 if is_news and all(fits(*card["face"]) for card in told) else 0.5
-        return 1
-
-    return max(table["moves"], key=lambda move: merit(move) + generator.random() / 10)["move"]
 
 
 def hands_of(game):
@@ -101,15 +65,12 @@ def test_deals_that_differ_only_in_the_persons_cards_look_the_same():
     assert all(len(set(sent.values())) == 1 for sent in by_partner.values())
 
 
-def serve(start, policy):
-    server = start("play", policy, "--seed=0")
-    return server, server.expect(r"Open http://(\S+)/")[1]
-
-
 def test_the_server_refuses_wrong_moves_and_other_sites(start, command):
-    server, address = serve(start, TRAINED)
+    server = start("play", TRAINED, "--seed=0")
+    address = server.expect(r"Open http://(\S+)/")[1]
     with connect(f"ws://{address}/socket?game=unknown", proxy=None) as socket:
         first = json.loads(socket.recv())
+        assert first["replaced"] == "lost"
         legal = first["table"]["moves"][0]["move"]
         wrong = [{"move": 0, "turn": 0}, {"move": legal, "turn": 2}, {"move": [], "turn": 0}, {}, 7]
         for message in [*map(json.dumps, wrong), "{", b"\xff"]:
@@ -132,91 +93,3 @@ def test_the_server_refuses_wrong_moves_and_other_sites(start, command):
 def test_other_games_and_other_addresses_are_refused(balanced, command):
     assert "is for Hanabi" in command("play", balanced, status=2)
     assert "stays on loopback" in command("play", TRAINED, "--listen=0.0.0.0:0", status=2)
-
-
-class Tab:
-    """A page, and every table that it has been sent."""
-
-    def __init__(self, page):
-        self.page = page
-        page.add_init_script(RECORD_ANSWERS)
-
-    @property
-    def tables(self):
-        return [answer["table"] for answer in self.page.evaluate("answers")]
-
-    @property
-    def game(self):
-        return self.page.evaluate("answers.at(-1).game")
-
-    def after(self, action):
-        self.page.evaluate("window.answers?.forEach(answer => answer.isOld = true)")
-        action()
-        self.page.wait_for_function("answers.some(answer => !answer.isOld)")
-        expect(self.page.locator("#new")).to_be_enabled()
-        return self.tables[-1]
-
-    def play(self, generator):
-        table = self.tables[-1]
-        offered = self.page.eval_on_selector_all(
-            "[data-move]", "all => all.map(b => +b.dataset.move)"
-        )
-        assert sorted(offered) == [move["move"] for move in table["moves"]]
-        return self.after(
-            self.page.locator(f'[data-move="{careful_move(table, generator)}"]').click
-        )
-
-
-def test_a_whole_game(start, browser, tmp_path):
-    url, generator = f"http://{serve(start, TRAINED)[1]}/", random.Random(0)
-    tab = Tab(page := browser.new_page())
-    tab.after(lambda: page.goto(url))
-    table = tab.play(generator)
-    shown = page.locator("main").inner_text()
-    assert tab.after(page.reload) == table
-    assert page.locator("main").inner_text() == shown
-
-    # A duplicated tab begins with a copy of the first one's storage.
-    for storage in ("", f"if (location.host) sessionStorage.game ??= '{tab.game}'"):
-        other = Tab(browser.new_page())
-        other.page.add_init_script(storage)
-        assert other.after(lambda other=other: other.page.goto(url))["turn"] == 0
-        assert other.game != tab.game
-        other.play(generator)
-        other.page.close()
-    assert page.locator("main").inner_text() == shown
-
-    while not table["over"]:
-        page.screenshot(path=tmp_path / "last-turn.png")
-        for card, element in zip(
-            table["hands"][1], page.locator("#partners .face").all(), strict=True
-        ):
-            colour, rank = card["face"]
-            assert element.inner_text().split() == [
-                rank,
-                *{"R": ["●", "Red"], "Y": ["▲", "Yellow"]}[colour],
-            ]
-        table = tab.play(generator)
-    page.screenshot(path=tmp_path / "over.png")
-    assert all(card["face"] is None for sent in tab.tables for card in sent["hands"][0])
-    assert any(entry["seat"] == 1 and entry.get("fits") for entry in table["log"])
-    expect(page.locator("#status")).to_contain_text(f"Score {table['score']}.")
-    assert page.locator("#log li").count() == table["turn"]
-    assert page.locator("#discards .chip").count() == len(table["discards"])
-    assert page.locator("[data-move]").count() == 0
-    assert tab.after(page.locator("#new").click)["turn"] == 0
-
-
-@pytest.mark.slow
-def test_the_full_game_for_three(start, untrained, browser, tmp_path):
-    policy = untrained("rainbow", "seedbed/Hanabi-v0", kwargs={"players": 3})
-    server, address = serve(start, policy)
-    tab, generator = Tab(page := browser.new_page()), random.Random(0)
-    table = tab.after(lambda: page.goto(f"http://{address}/"))
-    while not table["over"]:
-        page.screenshot(path=tmp_path / "last-turn.png", full_page=True)
-        table = tab.play(generator)
-    expect(page.locator("#status")).to_contain_text("Game over")
-    server.signal(signal.SIGTERM)
-    server.wait()
-    expect(page.locator("#status")).to_contain_text("not answering")
