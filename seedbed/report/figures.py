@@ -42,8 +42,8 @@ def figures_of(
     tasks = {name: _task(name, own[0], references) for name, own in groups.items()}
     runs = []
     for name, agent in agents.items():
-        for task, members in grouped(agent.members, lambda member: member.task).items():
-            tasks[task]["agents"][name] = _seeds([member.record for member in members])
+        for task_name, members in grouped(agent.members, lambda member: member.task).items():
+            tasks[task_name]["agents"][name] = _seeds([member.record for member in members])
             runs += [_run(member, name, agent) for member in members]
     runs.sort(key=lambda run: run["task"])
     common, compared = _comparable(tasks)

@@ -39,8 +39,10 @@ def named(agents: dict[str, list[Agent]]) -> dict[str, NamedAgent]:
 
 
 def budget_text(limits: dict[str, Any]) -> str:
-    numbers = {key: f"{value:,}".removesuffix(".0") for key, value in limits.items()}
-    return " or ".join(_UNITS[key].format(text) for key, text in numbers.items()) or "no limit"
+    def number(value: float | str) -> str:  # text, if config.toml was edited by hand
+        return value if isinstance(value, str) else f"{value:,}".removesuffix(".0")
+
+    return " or ".join(_UNITS[key].format(number(limits[key])) for key in limits) or "no limit"
 
 
 def shortened(names: Sequence[str], shown: int, separator: str = ", ") -> str:
@@ -60,7 +62,7 @@ def _changes_by_task(agent: Agent) -> list[Settings]:
 
 
 def _labels(name: str, namesakes: list[Agent], varied: dict[str, list[str]]) -> Iterator[str]:
-    """By their changes if all of those are short, else by a lone run's folder or by number."""
+    """By their changes if all of those are short, else by their folder or by number."""
     name = name.rpartition(":")[2][:_NAME_LENGTH]
     changes = [shared([member.changes for member in agent]) for agent in namesakes]
     common = shared(changes)
@@ -71,10 +73,12 @@ def _labels(name: str, namesakes: list[Agent], varied: dict[str, list[str]]) -> 
     fit = len(set(described)) == len(own) and max(map(len, described)) <= _LABEL_LENGTH
     folders = Counter(member.record.path.name for agent in namesakes for member in agent)
     for place, agent in enumerate(namesakes):
-        folder = agent[0].record.path.name
+        folder = min(member.record.path.name for member in agent)
+        # A sweep names further seeds of a trial after it.
+        is_own = folders[folder] == 1 and all(m.record.path.name.startswith(folder) for m in agent)
         if fit or not own[place]:
             yield described[place]
-        elif len(agent) == folders[folder] == 1 and 0 < len(folder) < _LABEL_LENGTH - len(name):
+        elif is_own and 0 < len(folder) < _LABEL_LENGTH - len(name):
             yield f"{name} {folder}"
         else:
             yield f"{name} #{place + 1}"

@@ -56,11 +56,11 @@ def _namesakes(figures: Json, ranked: list[str]) -> list[list[Json]]:
     return [table for table in tables if table[0]["settings"]]
 
 
-def _ends(estimates: list[Json | None]) -> tuple[float, float]:
-    """Of a scale that holds them all."""
+def _ends(estimates: list[Json | None], reference: Json | None = None) -> tuple[float, float]:
+    """Of a scale that holds them all and the reference, so that a small gap looks small."""
     values = [x for each in estimates if each for x in (each["value"], *(each["interval"] or ()))]
-    low, high = min(values, default=0), max(values, default=0)
-    return (low, high) if low < high else (low - 1, high + 1)
+    values += [reference["low"], reference["high"]] if reference else [0, 1]
+    return min(values), max(values)
 
 
 def _number(value: float | None) -> str:

@@ -78,6 +78,8 @@ def boxes(figures: Json, styles: Styles) -> Figure:
         axes.plot(scores, place + np.linspace(-0.1, 0.1, len(scores)), ".", color=style.colour)
         label, left = figures["agents"][agent]["label"], axes.get_yaxis_transform()
         axes.text(0, place - 0.25, label, transform=left, in_layout=False)
+    axes.update_datalim([(0, 0), (1, 0)])
+    axes.autoscale_view()
     axes.set(yticks=[], ylim=(len(styles) - 0.6, -0.7))
     axes.spines["left"].set_visible(False)
     return figure

@@ -151,6 +151,14 @@ def test_the_same_seeds_with_another_budget_are_another_agent(report):
     assert noted(figures, "Agents had different budgets").startswith("on A, ppo 40 steps had")
 
 
+def test_a_trial_is_labelled_by_its_folder_even_with_further_seeds(report):
+    origin = {"given": ["agent.learning_rate", "agent.target_interval"]}
+    for seed, (folder, value) in enumerate((("t-0", 1), ("t-1", 2), ("t-1-seed-2", 2))):
+        settings = {"learning_rate": value / 7, "target_interval": value}
+        write_run("dqn", "A", seed, 1, folder=f"runs/{folder}", origin=origin, **settings)
+    assert suites_by_label(report()) == {"dqn t-0": {"t-0"}, "dqn t-1": {"t-1", "t-1-seed-2"}}
+
+
 def test_namesakes_from_two_modules_have_labels_of_their_own(report):
     for agent in ("one:Agent", "other:Agent"):
         write_run(agent, "A", 0, 1)
