@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +41,26 @@ def run(task: Task, seed: int, folder: Path) -> Result:
     shutil.rmtree(folder, ignore_errors=True)
     measure(task)  # First, so that a missing program costs no run.
     flags = [*task.stop.split(), *task.flags.split(), f"--seed={seed}", f"--out={folder}"]
+    if task.sweep:
+        return _sweep(task, seed, flags)
     before = _children_cpu_seconds()
     _seedbed("train", task.agent, task.env, *flags)
     return judge(task, seed, folder, round(_children_cpu_seconds() - before, 1))
 
 
-def judge(task: Task, seed: int, folder: Path, cpu_seconds: float) -> Result:
+def _sweep(task: Task, seed: int, flags: list[str]) -> Result:
+    """Its CPU seconds are unknown, since Ray's workers are not this process's children."""
+    # A sweep scores with its seed and repeats with the next ones; `judge` plays with seed 0.
+    flags = [*flags, f"--seed={1_000 * (seed + 1)}", f"--method={task.sweep}", "--json"]
+    found = json.loads(_seedbed("sweep", task.agent, task.env, *flags))
+    best, scores = found["best"], [trial["score"] for trial in found["trials"]]
+    solved = sum(score is not None and task.is_met_by(score) for score in scores)
+    repeats = ", ".join(f"{run['score'] or 0:.0f}" for run in best["fresh_runs"])
+    note = f"Seed {seed}: {solved} of {len(scores)} trials met it; fresh seeds gave {repeats}."
+    return replace(judge(task, seed, Path(best["path"]), None), own=best["score"], note=note)
+
+
+def judge(task: Task, seed: int, folder: Path, cpu_seconds: float | None) -> Result:
     lines = [json.loads(line) for line in (folder / "progress.jsonl").read_text().splitlines()]
     evaluated = [line for line in lines if line["eval_return"] is not None]
     own = [line["eval_return"] for line in evaluated]

@@ -29,10 +29,12 @@ class Task:
     judged_on: tuple[tuple[str, dict[str, Any]], ...] = (("", {}),)
     beside_random: bool = False
     greedy: bool = True  # if not, the greedy score is shown beside the last of those
+    sweep: str = ""  # the method of a `seedbed sweep`, whose best trial is judged
 
     @property
     def title(self) -> str:
         name = self.env.rpartition(":")[2].removeprefix("envpool/").removeprefix("gfootball/")
+        name += f", {self.sweep} from a bad range" * bool(self.sweep)
         return name.replace("hidden_velocities", "CartPole, no velocities")
 
     def is_met_by(self, score: float) -> bool:
@@ -100,6 +102,16 @@ _CHEETAH = Task(
     episodes=20,
     checkpoint="latest",
 )
+_SWEEP = Task(
+    "",
+    "ppo",
+    "CartPole-v1",
+    475,
+    "--steps 81920",
+    seeds=2,
+    checkpoint="latest",
+    flags="--space bad_space.toml --eval.episodes 0",
+)
 
 TASKS = (
     _PONG,
@@ -118,6 +130,7 @@ TASKS = (
         may_miss=1,
         episodes=20,
     ),
+    *(replace(_SWEEP, name=f"sweep-{method}", sweep=method) for method in ("optuna", "pbt")),
     Task("acrobot-rainbow", "rainbow", "Acrobot-v1", -100, _until(-88)),
     Task("acrobot-btr", "btr", "Acrobot-v1", -100, _until(-88)),
     Task("minatar-rainbow", "rainbow", "MinAtar/Breakout-v1", 5, _until(6.5)),
