@@ -60,6 +60,13 @@ _COMMANDS = {
     "dashboard": _Command(
         "dashboard", "[RUN...]", "live charts in the browser, by default of runs/"
     ),
+    "sweep": _Command(
+        "sweep",
+        "AGENT ENV --space FILE",
+        "search settings, on Ray Tune",
+        spares=(PROBE_MODULE,),
+        outlives_terminal=True,
+    ),
     "report": _Command(
         "report", "RUN...", "curves and statistics, as one HTML page", interrupted_status=1
     ),
@@ -78,6 +85,7 @@ _EXAMPLES = {
         "train": "dqn CartPole-v1 --steps 50000 --out runs/first",
         "resume": "runs/first --steps 100000",
         "suite": "ppo CartPole-v1 Acrobot-v1 --seeds 3",
+        "sweep": "ppo CartPole-v1 --space space.toml --steps 50000",
         "list": "presets ppo",
     },
     "Results": {

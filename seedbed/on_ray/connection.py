@@ -86,7 +86,11 @@ def _start_local(cpus: int) -> None:
     # usage statistics off, and no option stops it. Nothing here needs that server.
     without_api_server = _replaced("ray._private.node.Node.start_api_server", Mock())
     with patch.dict(os.environ, _QUIET), _on_loopback(), without_api_server:
-        ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+        try:
+            ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
+        except Exception as error:
+            error.add_note("A local Ray did not start. On a very busy machine, try again later.")
+            raise
 
 
 def _join(address: str) -> None:

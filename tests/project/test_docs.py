@@ -19,6 +19,8 @@ from seedbed.commands.replay import ShardFlags
 from seedbed.commands.suite import SuiteFlags
 from seedbed.plan import make_plan
 from seedbed.settings.layers import merged
+from seedbed.settings.values import build
+from seedbed.sweep.layout import SweepFlags
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,6 +35,7 @@ SHORTENED = {
     "train": "--steps=64 --envs=2 --eval.episodes=0",
     "resume": "--steps=128",
     "suite": "--steps=64 --envs=2 --eval.episodes=0 --seeds=1 --episodes=2",
+    "sweep": "--steps=4096 --trials=2 --stages=2 --seeds=0 --episodes=2",
     "eval": "--episodes=1 --checkpoint=latest",
 }
 # Commands that serve a page until Ctrl-C, each with a word of it.
@@ -105,6 +108,8 @@ def test_a_page_works_from_top_to_bottom(page, start, tmp_path, monkeypatch):
         if language == "python":
             exec(block, {})
             (tmp_path / "my_module.py").write_text(block)
+        elif language == "toml" and page.name == "sweeps.md":
+            (tmp_path / "space.toml").write_text(block)
         elif language == "toml":
             (tmp_path / "page.toml").write_text(block)
             plan = make_plan("train", {"config": "page.toml", "agent": {"name": "dqn"}})
@@ -155,6 +160,10 @@ def check_words(words):
         if command == "suite":
             flags = {key: flags[key] for key in flags if key not in vars(SuiteFlags())}
             command, env = "train", "ALE/Pong-v5"
+        elif command == "sweep":
+            assert build(SweepFlags, flags).ray == "auto"
+            flags = {key: flags[key] for key in flags if key not in vars(SweepFlags())}
+            command = "train"
         named = {"agent": {"name": agent}, "env": {"id": env}, "allow_unauthenticated": True}
         settings = make_plan(command, merged(flags, named)).settings
         assert (settings.agent_name, settings.env["id"]) == (agent, env)

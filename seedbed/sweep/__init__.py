@@ -1,0 +1,1 @@
+"""`seedbed sweep`: a search over settings, on Ray Tune."""
