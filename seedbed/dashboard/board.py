@@ -16,7 +16,7 @@ MAX_SHOWN = 10  # runs that are laid over each other; the page has a colour for 
 _BEAT_SECONDS = 1.5
 # Of each beat, for scanning long logs. In a learner's process that holds up inference.
 _SCAN_SECONDS, _OWN_SCAN_SECONDS = 1.0, 0.0075
-_SEARCH_SHARE = 0.02  # of the time, at most, goes on looking at runs that are not shown
+_SEARCH_SHARE = 0.02  # of a core, at most, goes on looking at runs that are not shown
 _FAREWELL_SECONDS = 2.0
 
 
@@ -105,8 +105,9 @@ class Board:
         return runs
 
     def _search_if_due(self) -> None:
-        if (started := time.monotonic()) < self._search_at:
+        if time.monotonic() < self._search_at:
             return
+        started = time.thread_time()
         known = {run.path: run for run in self._runs.values()}
         runs = [known.get(path) or WatchedRun(path) for path in self._find()]
         for run in runs:
@@ -116,4 +117,4 @@ class Board:
             self._labels = {run.id: label for run, label in zip(runs, labels, strict=True)}
             self._runs = {run.id: run for run in runs}
         elif not self._own:  # the first reading of a run costs far more than a look
-            self._search_at = started + (time.monotonic() - started) / _SEARCH_SHARE
+            self._search_at = time.monotonic() + (time.thread_time() - started) / _SEARCH_SHARE

@@ -83,14 +83,28 @@ def test_a_runs_own_page_names_the_slowed_stage_and_tells_of_the_end(
 
 
 @pytest.mark.slow
+def test_a_runs_own_page_says_that_it_starts_and_that_it_is_frozen_or_dead(browser, start, out):
+    flags = ("--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--out={out}")
+    learner, page = start("learner", *IDLE, "CartPole-v1", *flags), browser.new_page()
+    page.goto(f"http://{address_of(learner)}/", wait_until="commit")
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        expect(page.locator("#state")).to_have_text("Starting")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        learner.signal(number)
+        expect(page.get_by_role("alert")).to_contain_text("The run cannot be reached")
+        expect(page.locator("#state")).to_have_text("Cannot be reached")
+        if number == signal.SIGSTOP:
+            learner.signal(signal.SIGCONT)
+
+
+@pytest.mark.slow
 def test_the_page_follows_an_added_actor_a_kill_and_a_resume(browser, start, out, free_address):
     """benchmarks/dashboard.py times the same."""
     flags = (f"--listen={free_address}", "--metrics=127.0.0.1:0", "--checkpoint-seconds=2")
     learner = start("learner", *IDLE, *troubled("slow"), *flags, f"--out={out}")
-    page, own_page = browser.new_page(), browser.new_page()
+    page = browser.new_page()
     page.goto(f"http://{address_of(start('dashboard', out.parent))}/", wait_until="commit")
-    own_page.goto(f"http://{address_of(learner)}/", wait_until="commit")
-    expect(own_page.locator("#state")).to_have_text("Starting")
+    expect(page.locator("#empty")).to_be_visible()
     rows, state = page.locator("#actors tbody tr"), page.locator("#state")
 
     def add_actor():
@@ -112,7 +126,6 @@ def test_the_page_follows_an_added_actor_a_kill_and_a_resume(browser, start, out
 
     learner.signal(signal.SIGKILL)
     expect(state).to_have_text("Cannot be reached")
-    expect(own_page.get_by_role("alert")).to_contain_text("The run cannot be reached")
     start("resume", out, "--allow-module=tasks", "--allow-module=instruments")
     expect(state).to_have_text("Running")
     expect(page.locator("#tiles")).to_contain_text("1 resume")

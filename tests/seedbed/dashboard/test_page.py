@@ -55,6 +55,7 @@ def test_zooming_brings_detail_in_every_chart_and_a_spike_shows_from_afar(browse
     write_run(Path("runs/long"), lines, "steps")
     page = browser.new_page()
     page.goto(serve().urls, wait_until="commit")
+    expect(page.locator("#speed .scatterlayer path").first).to_be_attached()
     wait_for(lambda: any(2_345_600 in x for x in traces(page, "frames_per_second")))
     assert len(traces(page, "frames_per_second")[0]) < 700
 
