@@ -1,10 +1,10 @@
 """Flip bits, one at a time, until they match a random goal (Andrychowicz et al., arXiv 1707.01495).
 
-Random play seldom gets there, so it is learned only with hindsight, which its preset turns on.
+Random play seldom gets there, so it is learned only with hindsight, which the preset turns on.
 From the root of the checkout:
 
-    seedbed train dqn examples.bit_flip:BitFlip
-    seedbed train dqn examples.bit_flip:BitFlip --replay.hindsight 0
+    seedbed train dqn examples.bit_flip:BitFlip --preset goals
+    seedbed train dqn examples.bit_flip:BitFlip --preset goals --replay.hindsight 0
 """
 
 from typing import Any

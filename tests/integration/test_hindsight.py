@@ -77,7 +77,10 @@ def test_a_run_resumes_with_its_goals_and_with_another_share(out):
 @pytest.mark.slow
 def test_a_deterministic_run_repeats(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    env, flags = "examples.bit_flip:BitFlip", {"steps": 2_000, "deterministic": True}
+    env, flags = (
+        "examples.bit_flip:BitFlip",
+        {"preset": "goals", "steps": 2_000, "deterministic": True},
+    )
     first, second = (seedbed.train("dqn", env, out=tmp_path / name, **flags) for name in "ab")
     assert first.summary["agent/loss"] == second.summary["agent/loss"]
 

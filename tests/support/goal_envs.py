@@ -98,6 +98,26 @@ class MovesItsGoal(Ring):
         return seen, *rest
 
 
+class Counter(gymnasium.Env):
+    """Counts from 1 to 4, with goals that are plain integers of two different spaces."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Dict(
+        achieved_goal=spaces.Discrete(4, start=1), desired_goal=spaces.Discrete(9, start=-3)
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self._count = 1
+        return {"achieved_goal": 1, "desired_goal": -3}, {}
+
+    def step(self, action):
+        self._count += 1
+        return {"achieved_goal": self._count, "desired_goal": -3}, 0, False, self._count == 4, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return achieved_goal == desired_goal
+
+
 def doubled_rewards(env):
     return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)
 

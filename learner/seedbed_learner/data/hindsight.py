@@ -86,6 +86,8 @@ class HindsightBuilder(UnrollBuilder):
 
     def flush(self, slots: np.ndarray) -> Columns | None:
         """The steps of unfinished episodes get no other goals."""
+        if not self._columns:  # as in a learner whose front ends record the rows
+            return None
         self._hold(super().flush(slots))
         leaving = self._lanes.keys() & slots.tolist()
         for slot in leaving:

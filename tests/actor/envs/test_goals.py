@@ -59,6 +59,15 @@ def test_a_reward_that_is_no_number_names_the_environment():
         GoalBench(env="NaNForOtherGoals").play(20)
 
 
+def test_an_achieved_goal_is_encoded_as_a_desired_one():
+    group = make_group(EnvConfig("goal_envs:Counter"), 1, hindsight=Hindsight(8, 1))
+    group.reset(0)
+    *_, last = (group.step(np.zeros(1, int)) for _ in range(3))
+    achieved, chosen, reward, _ = last.goals[0]
+    assert achieved.tolist() == [[5], [6], [7]]
+    assert (reward[..., 0] == (chosen == np.arange(3)[:, None])).all()
+
+
 def test_a_goal_may_move_during_an_episode():
     bench = GoalBench(env="MovesItsGoal", ends_at_goal=False, pit_chance=0, replay={"hindsight": 1})
     assert all(goal for _, _, goal in bench.play(40).check(bench.buffer.sample(0).batch))

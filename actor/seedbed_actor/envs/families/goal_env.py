@@ -1,10 +1,11 @@
 """An environment with Gymnasium-Robotics' goal interface, whose steps get other goals too."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -116,28 +117,38 @@ class HindsightGroup(LoopGroup):
 
     def _rows(self, turns_by_env: list[list[Turn]]) -> Rows:
         rows = super()._rows(turns_by_env)
-        for row, (env, kind) in enumerate(
-            zip(rows.lanes.tolist(), rows.kind.tolist(), strict=True)
-        ):
+        for row, env in enumerate(rows.lanes.tolist()):
             own, (turn,) = self._goal_envs[env], turns_by_env[env]
-            if kind == FIRST:
+            if rows.kind[row] == FIRST:
                 own.steps, own.first_goal = [], _goals_of(turn.observation)[1]
                 continue
             own.add(turn)
-            if kind != MID or len(own.steps) == MAX_GOAL_STEPS:
-                heartbeat.set_env_index(env)
-                try:
+            if turn.kind != MID or len(own.steps) == MAX_GOAL_STEPS:
+                with self._explained(env):
                     rows.goals[row] = self._relabel(own)
-                except BadRowError as error:
-                    problem = BadRowError(0, f"with another goal, {error}", error.repeats)
-                    raise EnvError(self._id, env, problem) from None
                 own.steps, own.first_goal = [], own.steps[-1].desired
         return rows
+
+    @contextlib.contextmanager
+    def _explained(self, env: int) -> Iterator[None]:
+        heartbeat.set_env_index(env)
+        try:
+            yield
+        except BadRowError as error:
+            problem = BadRowError(0, f"with another goal, {error}", error.repeats)
+            raise EnvError(self._id, env, problem) from None
+        except Exception as error:
+            error.add_note(
+                "For --replay.hindsight, compute_reward and compute_terminated are called with one "
+                "step's goals and info, not with a batch."
+            )
+            raise
 
     def _relabel(self, own: _GoalEnv) -> Goals:
         steps, (goals, n_step) = own.steps, self._hindsight
         self._require_same_goals(steps)
-        real_reward, ends_anyway = self._checked_outcomes(own)
+        real_reward, real_ends = self._checked_outcomes(own)
+        ends_anyway = np.array([each.turn.kind == TERMINAL for each in steps]) & ~real_ends
         # A goal from each equal slice of the step's future, its own outcome included.
         number, index = len(steps), np.arange(len(steps))[:, None]
         shares = (self._rng.random((number, goals)) + np.arange(goals)) / goals
@@ -147,27 +158,23 @@ class HindsightGroup(LoopGroup):
         step, goal = (part.tolist() for part in np.divmod(pairs, number))
         asked = [(steps[one], steps[other].achieved) for one, other in zip(step, goal, strict=True)]
         reward, ends = own.outcomes(asked)
-        self._note_effect(bool((reward != real_reward[step]).any() or ends.any()))
+        self._note_effect(bool(np.any((reward != real_reward[step]) | (ends != real_ends[step]))))
         shown = [each.shown[0] for each in steps]
         achieved = self._codec.encode(self._field, shown, self._field.dtype)
         return Goals(achieved, chosen, reward[pair], ends[pair] | ends_anyway[later])
 
     def _require_same_goals(self, steps: list[_Step]) -> None:
-        inner = [step.achieved for step in steps], [step.desired for step in steps]
-        for given, shown in zip(
-            inner, zip(*(step.shown for step in steps), strict=True), strict=True
-        ):
-            if np.shape(given) != np.shape(shown) or not (
-                np.array_equal(given, shown) or np.allclose(given, shown)
-            ):
-                raise SettingError(
-                    f"A wrapper changes the goals of {self._id}, so --replay.hindsight cannot use "
-                    "the methods inside it. Take it off, or give it a compute_reward and a "
-                    "compute_terminated for the goals that it shows."
-                )
+        inner = np.array([(step.achieved, step.desired) for step in steps])
+        shown = np.array([step.shown for step in steps])
+        if inner.shape != shown.shape or not ((inner == shown).all() or np.allclose(inner, shown)):
+            raise SettingError(
+                f"A wrapper changes the goals of {self._id}, so --replay.hindsight cannot use the "
+                "methods inside it. Take it off, or give it a compute_reward and a "
+                "compute_terminated for the goals that it shows."
+            )
 
     def _checked_outcomes(self, own: _GoalEnv) -> tuple[np.ndarray, np.ndarray]:
-        """The real rewards [T], and bool [T]: where the episode ends whatever the goal."""
+        """`outcomes` under the real goals, which must be what the steps gave."""
         steps = own.steps
         real = checked_rewards([step.turn.reward for step in steps])
         is_terminal = np.array([step.turn.kind == TERMINAL for step in steps])
@@ -188,14 +195,14 @@ class HindsightGroup(LoopGroup):
                 "Pass other terms to them in the info. A wrapper that changes rewards must be a "
                 "gymnasium.RewardWrapper, or have its own compute_reward."
             )
-        ends_anyway, last = is_terminal & ~ends, steps[-1]
-        if ends_anyway[-1] and own.outcomes([(last, last.achieved)]) == (reward[-1], False):
+        is_unexplained, last = is_terminal[-1] and not ends[-1], steps[-1]
+        if is_unexplained and own.outcomes([(last, last.achieved)]) == (reward[-1], False):
             _warn_once(
                 f"{self._id} seems to end at its goal, but no compute_terminated(achieved_goal, "
                 "desired_goal, info) says so. Under --replay.hindsight, other goals then end no "
                 "episode, which makes their values inexact."
             )
-        return reward, ends_anyway
+        return reward, ends
 
     def _note_effect(self, has_effect: bool) -> None:
         self._has_had_effect |= has_effect
