@@ -83,7 +83,7 @@ $(BIN)/pip:
 	touch .venv/installed $@
 
 .venv/installed-slow: .venv/installed-dev
-	$(BIN)/python $(INSTALL) --editable '.[textworld]'
+	$(BIN)/python $(INSTALL) --editable '.[robotics,textworld]'
 	touch $@
 
 .venv/installed-learn: .venv/installed-dev
