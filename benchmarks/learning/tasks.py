@@ -108,7 +108,6 @@ _SWEEP = Task(
     "CartPole-v1",
     475,
     "--steps 81920",
-    seeds=2,
     checkpoint="latest",
     flags="--space bad_space.toml --eval.episodes 0",
 )
@@ -130,7 +129,8 @@ TASKS = (
         may_miss=1,
         episodes=20,
     ),
-    *(replace(_SWEEP, name=f"sweep-{method}", sweep=method) for method in ("optuna", "pbt")),
+    replace(_SWEEP, name="sweep-optuna", sweep="optuna"),
+    replace(_SWEEP, name="sweep-pbt", sweep="pbt", flags=f"{_SWEEP.flags} --trials 6 --stages 8"),
     Task("acrobot-rainbow", "rainbow", "Acrobot-v1", -100, _until(-88)),
     Task("acrobot-btr", "btr", "Acrobot-v1", -100, _until(-88)),
     Task("minatar-rainbow", "rainbow", "MinAtar/Breakout-v1", 5, _until(6.5)),

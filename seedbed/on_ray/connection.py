@@ -19,7 +19,8 @@ from seedbed_protos.address import Address
 from seedbed_protos.settings import SettingError
 
 _KNOCK_SECONDS = 5.0
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
+# Ray would run its workers at nice 15, and on a busy machine its own daemons would starve them.
+_LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
 
 
 @contextmanager
@@ -85,7 +86,7 @@ def _start_local(cpus: int) -> None:
     # Ray's API server asks the clouds' metadata services where it is, even with the dashboard and
     # usage statistics off, and no option stops it. Nothing here needs that server.
     without_api_server = _replaced("ray._private.node.Node.start_api_server", Mock())
-    with patch.dict(os.environ, _QUIET), _on_loopback(), without_api_server:
+    with patch.dict(os.environ, _LOCAL), _on_loopback(), without_api_server:
         try:
             ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
         except Exception as error:
