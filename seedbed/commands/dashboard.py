@@ -39,7 +39,11 @@ def run(line: CommandLine) -> None:
     with closing(HttpServer(address, Dashboard(board, address), "--listen")) as server:
         if not address.is_loopback:
             print("There is no login: anyone who can reach it sees these runs.", file=sys.stderr)
-        if not find():
+        if not [run for each in folders for run in runs_in(each, _tell_of_skip)]:
             print(f"There is no run in {place} yet. The page waits for one.", file=sys.stderr)
         print(f"Dashboard on {server.urls}", flush=True)
         threading.Event().wait()
+
+
+def _tell_of_skip(path: Path, reason: str) -> None:
+    print(f"Skipped {str(path)!r}: {reason}.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """The runs that a page shows, and the answers to its two questions: how they stand, and points."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -113,7 +114,7 @@ class Board:
         for run in runs:
             run.refresh(self._own and self._own.latest)
         if [run.path for run in runs] != list(known):
-            labels = short_labels([run.path for run in runs])
+            labels = short_labels([Path(os.path.abspath(run.path)) for run in runs])
             self._labels = {run.id: label for run, label in zip(runs, labels, strict=True)}
             self._runs = {run.id: run for run in runs}
         elif not self._own:  # the first reading of a run costs far more than a look

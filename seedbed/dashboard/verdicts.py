@@ -6,6 +6,7 @@ from typing import Any
 # A learner renews its status every second. Release 0.1.0 has only its log, which a save holds up.
 _SILENT_SECONDS, _SILENT_LOG_SECONDS = 3.0, 15.0
 _STALLED_SECONDS, _NO_ACTOR_SECONDS = 10.0, 2.0
+_STALE_SECONDS = 5.0
 _ENDINGS = {
     "steps": "It reached its `--steps`.",
     "seconds": "It reached its `--seconds`.",
@@ -23,6 +24,7 @@ class LiveStatus:
     has_ended: bool
     stop_reason: str | None
     error: str | None
+    seconds: float
     idle_seconds: float
     faults: dict[str, float]
     last_failure: str | None
@@ -39,7 +41,7 @@ def state_of(
     if status and status.has_ended:
         stop_reason = status.stop_reason or "error"
     if stop_reason == "error":
-        return "failed", (status and status.error) or "An error ended it, which its output names."
+        return "failed", "An error ended it, of which its output tells more."
     if stop_reason:
         return "ended", _ENDINGS.get(stop_reason, f"Its stop_reason is {stop_reason}.")
     if silence > (_SILENT_SECONDS if status else _SILENT_LOG_SECONDS):
@@ -53,7 +55,9 @@ def state_of(
     if status.stop_reason:
         return "finishing", "It evaluates its last weights, and saves."
     if status.idle_seconds < (_STALLED_SECONDS if status.actors else _NO_ACTOR_SECONDS):
-        return "running", ""
+        age = status.seconds - last.get("seconds", 0)
+        stale = f"Its figures are {_duration(age)} old, as during a long save."
+        return "running", stale if age > _STALE_SECONDS else ""
     cause = {
         "actors": "The actors are connected, but send nothing.",
         "training": "It waits for an update, or for its replay.",
@@ -69,8 +73,8 @@ def advice_for(bottleneck: Any, has_replay: bool) -> dict[str, str] | None:
     texts = {
         "actors": (
             "The learner mostly waits for observations.",
-            "Add actors, with `--actors` or with `seedbed actor` on other machines, or make the "
-            "environment faster. A faster learner will not help.",
+            "Add actors: with `--actors` if cores are idle, or with `seedbed actor` on other "
+            "machines. Or make the environment faster.",
         ),
         "inference": (
             "The learner mostly decodes observations and chooses actions.",

@@ -6,12 +6,11 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from seedbed.dashboard.verdicts import LiveStatus, advice_for, state_of
-from seedbed.records.differences import settings_of
+from seedbed.records.differences import origin_of, settings_of
 from seedbed.records.series import ProgressLog, number
 from seedbed_learner.storage.run_folder import CONFIG, read_launch, read_summary
 from seedbed_learner.telemetry.status import STATUS
@@ -28,7 +27,8 @@ class WatchedRun:
     def __init__(self, path: Path) -> None:
         self.path, self.log = path, ProgressLog(path / _LOG)
         self.id = hashlib.sha256(os.fsencode(path)).hexdigest()[:10]
-        self.settings: dict[str, Any] = {}
+        self._settings: dict[str, Any] = {}
+        self._origin: dict[str, Any] = {}  # what tells runs apart, but is not in config.toml
         self.state, self._sentence = "starting", ""
         self._restarts: Any = None
         self._summary: dict[str, Any] = {}
@@ -69,8 +69,8 @@ class WatchedRun:
         return {
             "id": self.id,
             "state": self.state,
-            "agent": str(self.settings.get("agent.name", "")),
-            "env": str(self.settings.get("env.id", "")),
+            "agent": str(self._settings.get("agent.name", "")),
+            "env": str(self._settings.get("env.id", "")),
             "launched": (self._stamps.get(_LAUNCH) or (0,))[0],
             "steps": number(last.get("steps")),
         }
@@ -83,6 +83,7 @@ class WatchedRun:
             problems.append(f"Some lines of {_LOG} are damaged, and are left out.")
         return {
             "sentence": self._sentence,
+            "error": status and status.error,
             "figures": {key: number(last.get(key)) for key in self.log.keys},
             "advice": advice_for(last.get("bottleneck"), has_replay=bool(capacity)),
             "limits": {key: number(settings.get(key)) for key in ("steps", "seconds")},
@@ -96,15 +97,24 @@ class WatchedRun:
         }
 
     @property
+    def settings(self) -> dict[str, Any]:
+        return self._settings | self._origin
+
+    @property
     def actors(self) -> list[tuple[str, str, float, float]] | None:
         return self._status.actors if self._status else None
 
     def _read_if_changed(self, name: str, read: Callable[[], None]) -> float | None:
         """Returns the time of the change."""
         file, stamp = self.path / name, None
-        with suppress(OSError):
+        try:
             if file.is_file():
-                stamp = (found := file.stat()).st_mtime, found.st_size
+                with file.open("rb", buffering=0) as opened:  # NFS answers `stat` from a cache
+                    stamp = (found := os.fstat(opened.fileno())).st_mtime, found.st_size
+        except OSError as error:
+            self._problems[name] = f"Cannot read {name}: {error.strerror}."
+            self._stamps[name] = 0, -1  # so that it is read anew once it can be
+            return None
         if stamp == self._stamps.get(name):
             return None
         self._stamps[name] = stamp
@@ -120,10 +130,11 @@ class WatchedRun:
         return stamp and stamp[0]
 
     def _read_settings(self) -> None:
-        self.settings = settings_of(self.path)
+        self._settings = settings_of(self.path)
 
     def _read_launch(self) -> None:
-        self._restarts = read_launch(self.path).restarts
+        launch = read_launch(self.path)
+        self._restarts, self._origin = launch.restarts, origin_of(launch)
 
     def _read_summary(self) -> None:
         self._summary = {}
@@ -147,6 +158,7 @@ def _live_status(stored: dict[str, Any]) -> LiveStatus | None:
             bool(stored["has_ended"]),
             _text(stored["stop_reason"]),
             _text(stored["error"]),
+            number(stored["seconds"]) or 0,
             number(stored["idle_seconds"]) or 0,
             {kind: number(count) or 0 for kind, count in stored["faults"].items()},
             _text(stored["last_failure"]),

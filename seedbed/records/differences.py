@@ -8,6 +8,7 @@ from typing import Any
 
 from seedbed.settings.config_files import read_run_config
 from seedbed.settings.layers import dotted
+from seedbed_learner.storage.run_folder import Launch
 
 Settings = Mapping[str, Any]  # by dotted key
 
@@ -15,6 +16,12 @@ Settings = Mapping[str, Any]  # by dotted key
 def settings_of(run: Path) -> dict[str, Any]:
     stored = dotted(read_run_config(run))
     return {key: None if value == "none" else value for key, value in stored.items()}
+
+
+def origin_of(launch: Launch) -> dict[str, Any]:
+    """What sets a run apart as a setting does, but is not in its config.toml."""
+    fingerprint = launch.origin.get("env_fingerprint")
+    return {"start_from": launch.started_from, "env.fingerprint": fingerprint}
 
 
 def differences(runs: Sequence[Settings]) -> dict[str, list[str]]:

@@ -104,7 +104,7 @@ class ProgressLog:
             points = points[(points[:, 1:_VALUE] <= later[:, 1:]).all(axis=1)]
             points = points[_standing(points)]
             if key in _TAKEN_AT:
-                points = points[np.unique(points[:, AXES["steps"]], return_index=True)[1]]
+                points = _without_repeats(points, self._dated_from.get(key, math.inf))
             x, y = points[:, AXES[axis]], points[:, _VALUE]
             shown = slice(
                 max(np.searchsorted(x, low) - 1, 0), np.searchsorted(x, high, "right") + 1
@@ -119,6 +119,7 @@ class ProgressLog:
         self._first = b""
         self._last_at = self._end = 0  # the offsets of `last`, and of its end
         self._scanned = 0
+        self._dated_from: dict[str, int] = {}  # by key of _TAKEN_AT: where lines have its steps
         self._block_starts = array("d")  # the place of each block's first line that stands
         self._extremes: dict[str, array[float]] = defaultdict(lambda: array("d"))  # points
 
@@ -169,7 +170,10 @@ class ProgressLog:
             offset += len(text)
 
     def _note_keys(self, lines: list[_Line]) -> None:
-        for _, figures in lines:
+        for offset, figures in lines:
+            for key, steps in _TAKEN_AT.items():
+                if figures.get(steps) is not None:
+                    self._dated_from[key] = min(offset, self._dated_from.get(key, offset))
             if len(self.keys) < _MAX_KEYS and not figures.keys() <= self.keys.keys():
                 self.keys = dict.fromkeys(islice(self.keys | figures, _MAX_KEYS))
 
@@ -197,13 +201,18 @@ def _column(lines: list[_Line], key: str) -> np.ndarray:
 
 def _points(lines: list[_Line], places: np.ndarray, key: str) -> np.ndarray:
     points = np.column_stack([places, values := _column(lines, key)])
-    is_shown = abs(values) < 1e300
     if key in _TAKEN_AT:
-        steps = _column(lines, _TAKEN_AT[key])  # which release 0.1.0 did not log
+        steps = _column(lines, _TAKEN_AT[key])
         has_steps = np.isfinite(steps)
         points[has_steps, AXES["steps"]] = steps[has_steps]
-        is_shown[1:] &= has_steps[1:] | (values[1:] != values[:-1])
-    return points[is_shown]
+    return points[abs(values) < 1e300]
+
+
+def _without_repeats(points: np.ndarray, dated_from: float) -> np.ndarray:
+    """Lines of release 0.1.0 do not say when a figure was taken, so there a new one must differ."""
+    is_dated = points[:, _OFFSET] >= dated_from
+    changes = np.diff(points, axis=0, prepend=math.nan) != 0
+    return points[np.where(is_dated, changes[:, AXES["steps"]], changes[:, _VALUE])]
 
 
 def _in_order(points: np.ndarray) -> np.ndarray:

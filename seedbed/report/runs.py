@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seedbed.records.differences import settings_of
+from seedbed.records.differences import origin_of, settings_of
 from seedbed.records.logs import EpisodeBlocks, read_progress
 from seedbed.report.changes import changes_of, with_budget
 from seedbed.report.curves import DIAGNOSTICS, Curve, curves_of, return_curve
@@ -49,8 +49,7 @@ class RunRecord:
 
 def read_run(path: Path) -> RunRecord:
     settings, launch = with_budget(settings_of(path)), read_launch(path)
-    settings["start_from"] = launch.started_from
-    settings["env.fingerprint"] = launch.origin.get("env_fingerprint")
+    settings |= origin_of(launch)
     summary, log = read_summary(path) or {}, path / "progress.jsonl"
     progress = read_progress(log, (*_COLUMNS, *DIAGNOSTICS))
     last = {key: float(values[-1]) for key, values in progress.items() if len(values)}

@@ -8,6 +8,7 @@ import tomli_w
 STATUS = {
     **{"restarts": 0, "has_begun": True, "has_ended": False, "stop_reason": None, "error": None},
     **{"idle_seconds": 0, "faults": {"environment": 0}, "last_failure": None, "warnings": []},
+    "seconds": 1,
     "actors": [["node-1-ab", "node", 8, 100]],
 }
 

@@ -14,6 +14,8 @@ logger = logging.getLogger("seedbed")
 
 SAVED = ("steps", "updates", "samples", "episodes", "earlier_seconds")
 STAGES = ("actors", "inference", "training", "front_ends")
+# Of a core. A front end's event loop shares its GIL with gRPC's poller, and so never gets it all.
+_EASY_LOAD, _FULL_LOAD = 0.5, 0.8
 # By kind: the field of Counters.
 _FAULTS = {
     "lost_stream": "lost_streams",
@@ -27,7 +29,7 @@ _FAULTS = {
 class StageClock:
     """Divides serving's time: waiting for actors, working, and holding actions for training.
 
-    The wait is the front ends' doing for the share of the time that they are busy.
+    The wait becomes the front ends' doing as they near a full load.
     """
 
     def __init__(self) -> None:
@@ -35,7 +37,7 @@ class StageClock:
         self._now = (dict.fromkeys(STAGES, 0.0), "actors", time.monotonic())
         self._stopped_at: float | None = None
         self._cpu = 0.0
-        self.front_end_load = 0.0  # their mean share of a core
+        self._front_ends_share = 0.0  # of the wait
         self.start_up: dict[str, float] | None = None  # the seconds before the first batch
 
     def enter(self, stage: str) -> None:
@@ -44,7 +46,7 @@ class StageClock:
         now, cpu = time.monotonic(), time.thread_time()
         # While it waits for actors the thread receives and decodes, which counts as "inference".
         busy = min(cpu - self._cpu, now - since) if previous == "actors" else 0.0
-        delayed = (now - since - busy) * self.front_end_load if previous == "actors" else 0.0
+        delayed = (now - since - busy) * self._front_ends_share if previous == "actors" else 0.0
         seconds = seconds.copy()
         seconds[previous] += now - since - busy - delayed
         seconds["front_ends"] += delayed
@@ -52,6 +54,10 @@ class StageClock:
         self._now, self._cpu = (seconds, stage, now), cpu
         if self.start_up is None and stage == "inference":
             self.start_up = seconds
+
+    def note_front_ends(self, load: float) -> None:
+        """`load` is their mean share of a core."""
+        self._front_ends_share = min(max((load - _EASY_LOAD) / (_FULL_LOAD - _EASY_LOAD), 0), 1)
 
     def stop(self) -> None:
         """The last evaluation and the last save belong to no stage."""

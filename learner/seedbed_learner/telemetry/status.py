@@ -30,6 +30,7 @@ class Status:
         self._closed = threading.Event()
         self._lock = threading.Lock()  # guards the rest
         self._file: BinaryIO | None = None
+        self._has_begun = False
         self._actors: list[ActorRow] = []
         self._work, self._worked_at = (0, 0), time.monotonic()
         self.latest: dict[str, Any] = {}  # replaced whole, so any thread may read it
@@ -42,8 +43,10 @@ class Status:
         """From now on. Call it once the run has taken a step."""
         with self._lock:
             self._close_file()
-            (folder / STATUS).unlink(missing_ok=True)
-            self._file = (folder / STATUS).open("xb", buffering=0)
+            self._has_begun = True
+            with suppress(OSError):  # no run should end for the dashboard's sake
+                (folder / STATUS).unlink(missing_ok=True)
+                self._file = (folder / STATUS).open("xb", buffering=0)
         self._renew()
 
     def close(self) -> None:
@@ -73,10 +76,11 @@ class Status:
             self._actors = counters.actor_table.measure()
         return {
             "restarts": counters.restarts,
-            "has_begun": self._file is not None,
+            "has_begun": self._has_begun,
             "has_ended": self._closed.is_set(),
             "stop_reason": stop.reason,
             "error": f"{type(stop.error).__name__}: {stop.error}" if stop.error else None,
+            "seconds": round(counters.seconds, 1),
             "idle_seconds": round(now - self._worked_at, 1),
             "faults": counters.faults(),
             "last_failure": counters.last_failure,

@@ -9,12 +9,15 @@ export const STATES = {
   ended: "Ended", failed: "Failed", unreachable: "Cannot be reached",
 };
 
+export const isLive = (run) => !["ended", "failed", "unreachable"].includes(run.state);
+
 export function showRun(run, actors) {
   $("run").dataset.state = run.state;
   setText($("label"), run.label);
   setText($("state"), STATES[run.state]);
   setText($("subject"), run.agent && `${run.agent} on ${run.env}`);
   setProse($("sentence"), run.sentence);
+  setText($("error"), run.error ?? "");
   const [speed, note] = speedOf(run);
   setText($("frames-per-second"), figure(speed));
   setText($("speed-note"), note);
@@ -35,6 +38,7 @@ function speedOf({ state, figures }) {
 
 function showBottleneck(run) {
   const advice = run.state === "starting" ? null : run.advice;
+  setText($("verdict-name"), `Bottleneck${isLive(run) ? "" : " in its last seconds"}`);
   setText($("bottleneck"), advice ? advice.stage.replace("_", " ") : "not known yet");
   setText($("finding"), advice?.finding ?? "");
   setProse($("remedy"), advice?.remedy ?? "");
@@ -48,7 +52,8 @@ function showBottleneck(run) {
   }));
 }
 
-function showTiles({ figures, limits }, actors) {
+function showTiles(run, actors) {
+  const { figures, limits } = run;
   const lanes = actors ? actors.reduce((sum, [, , each]) => sum + each, 0) : figures.lanes;
   const tiles = [
     ["Steps", count(figures.steps), limits.steps ? `of ${count(limits.steps)}` : ""],
@@ -57,7 +62,7 @@ function showTiles({ figures, limits }, actors) {
     ].filter(Boolean).join(", ")],
     ["Return", figure(figures.mean_return), figures.episodes ? `${count(figures.episodes)} episodes` : ""],
     ["Evaluation", figure(figures.eval_return), figures.eval_steps ? `at step ${count(figures.eval_steps)}` : ""],
-    ["Updates/s", figure(figures.updates_per_second), figures.updates ? `${count(figures.updates)} in all` : ""],
+    [isLive(run) ? "Updates/s" : "Last updates/s", figure(figures.updates_per_second), figures.updates ? `${count(figures.updates)} in all` : ""],
     ["Actors", figure(actors ? actors.length : figures.actors), lanes ? plural(lanes, "lane") : ""],
   ];
   fill($("tiles"), tiles, () => tiles.map((tile) => definition("card", ...tile)));

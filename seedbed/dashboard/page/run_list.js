@@ -2,7 +2,7 @@
 
 import { COLOURS } from "./catalogue.js";
 import { $, count, element, fill, plural, setText } from "./dom.js";
-import { STATES } from "./panels.js";
+import { STATES, isLive } from "./panels.js";
 
 const NARROW = matchMedia("(max-width: 52rem)");
 const FILTER_FROM = 9; // runs
@@ -26,7 +26,6 @@ export function showRunList(state) {
   const known = new Set(runs.map((run) => run.id));
   runs = state.runs.toSorted((a, b) => b.launched - a.launched);
   chosen = chosen.filter((id) => runs.some((run) => run.id === id)).slice(0, COLOURS.length);
-  const isLive = (run) => !["ended", "failed", "unreachable"].includes(run.state);
   const newcomer = runs.find((run) => isLive(run) && !known.has(run.id));
   if (!chosen.length) {
     const first = state.overlays ? state.runs : [runs.find(isLive) ?? runs[0]].filter(Boolean);

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -158,6 +159,17 @@ def test_only_a_large_run_on_a_gpu_gets_them_by_itself(monkeypatch, device, envs
     layer = {"agent": {"name": "ppo"}, "env": {"id": "CartPole-v1"}, "envs": envs}
     rank = Rank(to_settings(layer, layer), torch.device(device), None, None, [envs])
     assert rank.front_ends == count
+
+
+@pytest.mark.slow
+def test_a_front_end_tells_its_load():
+    stop, loads = Stop(), []
+    stages = SimpleNamespace(note_front_ends=loads.append)
+    pool = FrontEnds(Address("127.0.0.1", 0), 1, None, stop, stages)
+    wait_for(lambda: any(loads))
+    stop.request("steps")
+    pool.close(0)
+    assert all(0 <= load < 1 for load in loads)
 
 
 def test_of_two_learners_that_start_together_only_one_gets_the_port(free_address):

@@ -13,9 +13,9 @@ from seedbed_learner.telemetry.scores import Scores
 @pytest.mark.parametrize(
     ("front_end_load", "bottleneck", "shares"),
     [
-        (0, "actors", {"actors": 0.8}),
-        (0.25, "actors", {"actors": 0.6, "front_ends": 0.2}),
-        (0.9, "front_ends", {"actors": 0.08, "front_ends": 0.72}),
+        (0.45, "actors", {"actors": 0.8}),
+        (0.575, "actors", {"actors": 0.6, "front_ends": 0.2}),
+        (0.9, "front_ends", {"actors": 0, "front_ends": 0.8}),
     ],
 )
 def test_the_wait_for_rows_is_put_down_to_whoever_is_busy(
@@ -27,7 +27,7 @@ def test_the_wait_for_rows_is_put_down_to_whoever_is_busy(
     meter = ProgressMeter(Gauges(Scores(counters)))
     clock.now = 30  # the start-up, which is no stage's
     counters.stages.enter("inference")
-    counters.stages.front_end_load = front_end_load
+    counters.stages.note_front_ends(front_end_load)
     for rows in (10, 30):
         clock.now += 0.1
         counters.batches.observe(rows, 0.1)

@@ -12,6 +12,10 @@ from watched_runs import fetch, first_run
 
 IDLE = ("instruments:Idle", "--steps=1e9", "--envs=4", "--replay.min-size=1", "--eval.episodes=0")
 FIREFOX = {"Accept": "text/html,*/*;q=0.8", "User_Agent": "Mozilla/5.0 Firefox/140.0"}
+SPEED_AND_TIME = """() => [
+  Number(document.querySelector("#frames-per-second").textContent.replace(",", "")),
+  document.querySelectorAll("#tiles b")[1].textContent.split(":").reduce((a, b) => 60 * a + +b, 0),
+]"""
 
 
 def troubled(trouble):
@@ -48,8 +52,6 @@ def test_a_run_serves_its_page_beside_its_metrics(start, out, flags, actors):
         return len(rates) == actors and all(rates) and sum(rates) == pytest.approx(total or 0, 0.2)
 
     wait_for(rates_add_up)
-    if "--front-ends=2" in flags:
-        wait_for(lambda: progress(out)[-1].get("time/front_ends"))
     train.signal(signal.SIGINT)
     assert "Traceback" not in train.wait()
 
@@ -110,17 +112,17 @@ def test_the_page_follows_an_added_actor_a_kill_and_a_resume(browser, start, out
     def add_actor():
         return start("actor", f"--learner={free_address}", "--envs=2", "--allow-module=tasks")
 
+    address_of(learner)
     first = add_actor()
+    wait_for(lambda: latest(out, "steps"))
     expect(rows).to_have_count(1)
 
-    def agrees_with_the_count():
-        shown = page.locator("#frames-per-second").inner_text().replace(",", "")
-        lines = progress(out)[-8:]
-        frames, seconds = (lines[-1][key] - lines[0][key] for key in ("frames", "seconds"))
-        return len(lines) == 8 and float(shown) == pytest.approx(frames / seconds, rel=0.05)
-
+    # The page gives the rate of the last five seconds, and the run's count is taken over the same.
     wait_for(lambda: latest(out, "seconds") > 8)
-    wait_for(agrees_with_the_count)
+    shown, seconds = page.evaluate(SPEED_AND_TIME)
+    lines = [each for each in progress(out) if int(each["seconds"]) <= seconds][-6:]
+    frames, seconds = (lines[-1][key] - lines[0][key] for key in ("frames", "seconds"))
+    assert shown == pytest.approx(frames / seconds, rel=0.05)
     second = add_actor()
     expect(rows).to_have_count(2)
 

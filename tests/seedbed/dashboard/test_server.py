@@ -33,7 +33,8 @@ def seen(run):
         ({}, None, {}, 0, "running", ""),
         ({}, None, {}, 4, "unreachable", "written nothing for 4 seconds"),
         ({}, "steps", {}, 9_000, "ended", "--steps"),
-        ({"error": "OSError: full"}, "error", {}, 0, "failed", "OSError: full"),
+        ({"error": "OSError: full"}, "error", {}, 0, "failed", "An error"),
+        ({"seconds": 9}, None, {}, 0, "running", "figures are 8 seconds old"),
         ({"stop_reason": "steps"}, None, {}, 0, "finishing", "saves"),
         ({"has_ended": True, "stop_reason": "error"}, None, {}, 60, "failed", "An error"),
         ({"idle_seconds": 5}, None, IDLE, 0, "running", ""),
@@ -111,6 +112,16 @@ def test_a_damaged_file_is_named_and_breaks_nothing(out, name, text, problem):
     assert [problem in each for each in run["problems"]] == [True] * bool(problem)
 
 
+def test_runs_that_started_from_other_weights_differ(serve):
+    launch = write_run(Path("runs/a")) / "launch.json"
+    launch.write_text(json.dumps(json.loads(launch.read_text()) | {"started_from": "f00d"}))
+    write_run(Path("runs/b"))
+    address = serve().address
+    runs = json.loads(fetch(address, "/dashboard/state").body)["runs"]
+    state = fetch(address, f"/dashboard/state?run={runs[0]['id']}&run={runs[1]['id']}")
+    assert json.loads(state.body)["differences"] == {"start_from": ["f00d", "none"]}
+
+
 def test_it_only_reads_and_only_for_its_own_page(serve):
     write_run(Path("runs/a"), [line(1)], token="sesame")
     address = serve().address
@@ -127,9 +138,11 @@ def test_it_only_reads_and_only_for_its_own_page(serve):
 
 @pytest.mark.slow
 def test_the_command_waits_for_runs_and_ends_on_a_signal(start, tmp_path):
+    (tmp_path / "moved").symlink_to("nowhere")
     command = start("dashboard", tmp_path)
     address = command.expect(r"Dashboard on http://(127\.0\.0\.1:\d+)/\n")[1]
     assert "no run" in command.output
+    assert "a broken link" in command.output
     assert json.loads(fetch(address, "/dashboard/state").body)["runs"] == []
     append(write_run(tmp_path / "sweep" / "trial-1"), [line(3)])
     assert json.loads(fetch(address, "/dashboard/state?wait=1").body)["runs"][0]["steps"] == 300

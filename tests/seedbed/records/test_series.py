@@ -98,6 +98,13 @@ def test_an_evaluation_is_one_point_at_the_steps_of_its_weights(tmp_path):
     assert points(opened(tmp_path), "eval_return") == [(2, 5), (4, 5), (5, 7)]
 
 
+def test_the_releases_log_shows_no_evaluation_that_never_happened(tmp_path, small_blocks):
+    append(tmp_path, (line(n, eval_return=n // 400) for n in range(1_200)))
+    append(tmp_path, (line(n, eval_return=2, eval_steps=125_000) for n in range(1_300, 1_400)))
+    evaluations = points(opened(tmp_path, scans=True), "eval_return", "steps")
+    assert evaluations == [(0, 0), (40_000, 1), (80_000, 2), (125_000, 2)]
+
+
 def test_what_is_no_number_or_no_line_is_left_out(tmp_path):
     values = [1, math.nan, math.inf, None, "7", [1], 10**400, True, 2]
     texts = [json.dumps(line(n, mean_return=value)) for n, value in enumerate(values, 1)]

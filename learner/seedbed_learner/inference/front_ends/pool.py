@@ -131,9 +131,8 @@ class FrontEnds:
         while True:
             await asyncio.sleep(_PING_SECONDS)
             await self._ask_all(messages.Ping)
-            self._stages.front_end_load = statistics.mean(
-                link.load for link in self._links.values()
-            )
+            loads = [link.load for link in self._links.values()]
+            self._stages.note_front_ends(statistics.mean(loads))
 
     async def _ask_all(self, question: Callable[[int], messages.Question]) -> None:
         async def ask(link: Link) -> None:
