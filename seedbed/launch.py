@@ -61,9 +61,13 @@ def resume(path: str | os.PathLike[str], flags: Layer) -> Run:
 
 
 def start(
-    command: str, flags: Layer, remembered: Layer | None = None, caller: Caller | None = None
+    command: str,
+    flags: Layer,
+    remembered: Layer | None = None,
+    caller: Caller | None = None,
+    defaults: Layer | None = None,
 ) -> Run:
-    plan = make_plan(command, merged(remembered, flags) if remembered else flags)
+    plan = make_plan(command, merged(remembered, flags) if remembered else flags, defaults)
     # Environments in this process seed its generators, and a breakpoint holds its event loop.
     with PROCESS.borrowed(exclusive=plan.settings.run.deterministic or plan.launch.debug):
         return _run(plan, flags, remembered or {}, caller or Caller())

@@ -100,13 +100,15 @@ class Plan:
         return divide(run.envs, run.actors or self.enough_actors or max(1, by_cores))
 
 
-def make_plan(command: str, flags: Layer) -> Plan:
+def make_plan(command: str, flags: Layer, defaults: Layer | None = None) -> Plan:
+    """A new run has `defaults` over its preset, and under its flags."""
     """Settings come from the preset or the resumed run, then --config, then the flags."""
     given = with_config(flags)
     if given.get("actors") != "auto":
-        return _with_actors_by_cost(_make_plan(command, flags, given))
+        return _with_actors_by_cost(_make_plan(command, flags, given, defaults or {}))
     # How many there are is then no setting of the run.
-    return replace(_make_plan(command, flags, given | {"actors": None}), auto_actors=True)
+    plan = _make_plan(command, flags, given | {"actors": None}, defaults or {})
+    return replace(plan, auto_actors=True)
 
 
 def useful_actors(work_seconds: float) -> int:
@@ -135,7 +137,7 @@ def _with_actors_by_cost(plan: Plan) -> Plan:
     return replace(plan, enough_actors=actors, notes=[*plan.notes, note])
 
 
-def _make_plan(command: str, flags: Layer, given: Layer) -> Plan:
+def _make_plan(command: str, flags: Layer, given: Layer, defaults: Layer) -> Plan:
     launch = build(LaunchConfig, given)
     launch.addresses(command)
     if launch.ray:
@@ -153,10 +155,12 @@ def _make_plan(command: str, flags: Layer, given: Layer) -> Plan:
         raise SettingError("--resume needs the run's folder: add --out DIR.")
     if launch.out and launch.resume and run_folder.holds_run(Path(launch.out)):
         return _plan_resume(command, launch, shards, Path(launch.out), given)
-    return _plan_new(command, launch, shards, given)
+    return _plan_new(command, launch, shards, given, defaults)
 
 
-def _plan_new(command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, given: Layer) -> Plan:
+def _plan_new(
+    command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, given: Layer, defaults: Layer
+) -> Plan:
     start = read_policy(Path(launch.start_from)) if launch.start_from else None
     if start:
         _recall_objects(Path(launch.start_from or ""), start.settings, given, launch)
@@ -174,7 +178,7 @@ def _plan_new(command: str, launch: LaunchConfig, shards: ReplayLaunchConfig, gi
         """A policy's settings outrank a preset, unless the user has named that."""
         below = [load_preset(agent, preset), inherited]
         implied = added_since(start.settings) if start else implied_by(agent, given)
-        return merged(*(below[::-1] if launch.preset else below), implied, given)
+        return merged(*(below[::-1] if launch.preset else below), implied, defaults, given)
 
     probed = layer_with(launch.preset or choose_preset(agent, env_id, None))
     spec, notes, warnings = _probe(command, probed, launch)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from seedbed.evaluation.reference_scores import ATARI_5_WEIGHTS, atari_references
 from seedbed.plan import make_plan
-from seedbed.settings.layers import CIRCUMSTANCES, LIMITS, Layer, dotted, merged
+from seedbed.settings.config_files import read_run_config
+from seedbed.settings.implied import added_since
+from seedbed.settings.layers import CIRCUMSTANCES, LIMITS, TABLES, Layer, dotted, merged
 from seedbed.settings.resolve import named_modules
 from seedbed.settings.values import convert, flag
 from seedbed_learner.storage.files import FORMAT_VERSION, replace_text, require_known_format
@@ -49,6 +51,25 @@ class Job:
         """What would have to be done again if it changed."""
         limits = {key: convert(self.flags.get(key), float | None, flag(key)) for key in LIMITS}
         return limits | {"episodes": self.episodes}
+
+    def settings_of_other_seeds(self) -> Layer:
+        """Those of the first that has begun, since a preset may have changed since then."""
+        out = Path(self.out)
+        begun = (each for each in sorted(out.parent.glob("seed-*")) if holds_run(each))
+        if holds_run(out) or not (first := next(begun, None)):
+            return {}
+        stored = read_run_config(first)
+        stored = merged(stored, added_since(stored))
+        layer = {key: stored[key] for key in ("envs", *LIMITS) if key in stored}
+        for name in stored.keys() & TABLES:
+            layer[name] = {
+                key: value
+                for key, value in stored[name].items()
+                # Only the user's own words may name a module.
+                if f"{name}.{key}" not in (*FREE, "env.wrappers")
+                and not (isinstance(value, str) and ":" in value)
+            }
+        return layer
 
     def is_done(self) -> bool:
         evaluation = read_final_evaluation(Path(self.out))

@@ -59,7 +59,7 @@ def _work(_: ExitStack, fields: dict[str, Any], cores: int) -> float | None:
             os.dup2(log.fileno(), stream)
     placed = {"out": job.out, "resume": True, "allow_module": job.modules}
     earlier = read_summary(Path(job.out))  # `start` returns it again if the run is finished
-    run = launch.start("train", job.flags | placed)
+    run = launch.start("train", job.flags | placed, defaults=job.settings_of_other_seeds())
     if run.summary["stop_reason"] == "signal" and run.summary != earlier:
         return None
     flags = EvalFlags(episodes=job.episodes, allow_module=tuple(job.modules))

@@ -56,6 +56,10 @@ def test_a_suite_goes_on(stored, out, capsys):
     assert main([*SUITE.split(), "--seeds=2", f"--out={out}"]) == 0
     assert "1 of 2 runs are done" in capsys.readouterr().err
     assert len(list(out.rglob("evaluation.json"))) == 2
+    old, new = (read_policy(run).settings for run in sorted(out.glob("*/*/seed-?")))
+    for table in ("agent", "replay"):
+        assert new[table].items() >= old[table].items()
+    assert not new["agent"]["normalise_rewards"]  # which today's preset turns on
 
 
 def test_a_report_has_the_same_scores(release, stored, capsys):

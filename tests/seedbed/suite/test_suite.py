@@ -2,10 +2,12 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
 from launching import is_gone, latest, progress, summary, wait_for
+from seedbed.plan import make_plan
 from seedbed.suite.jobs import expand, lay_out
 
 SHORT = ("--envs=4", "--eval.episodes=0", "--episodes=3", "--cores=1")
@@ -87,6 +89,22 @@ def test_atari_5_gives_its_estimate(start, command, out):
     flags = ("--preset=atari-cpu", "--steps=200", "--env.max-episode-steps=50", "--seeds=1")
     start("suite", "dqn", "atari-5", "--out", out, *flags, *SHORT).wait()
     assert list(command("report", out, "--json")["atari_5"]) == ["dqn"]
+
+
+def test_a_new_seed_has_the_settings_that_the_first_began_with(out):
+    first, second = lay_out("ppo", ["Pendulum-v1"], {}, out, seeds=2, episodes=1)
+    assert second.settings_of_other_seeds() == {}
+    Path(first.out).mkdir(parents=True)
+    Path(first.out, "launch.json").write_text("{}")
+    Path(first.out, "config.toml").write_text(
+        'steps = 77\nseed = 0\nactors = 3\nenv = { id = "Pendulum-v1", wrappers = ["foreign:W"] }\n'
+        'agent = { name = "ppo", epochs = 13, torso = "foreign:Torso" }'
+    )
+    plan = make_plan("train", second.flags, second.settings_of_other_seeds())
+    run, agent = plan.settings.run, plan.settings.agent
+    assert (run.steps, run.seed, run.actors, agent.epochs) == (77, 1, None, 13)
+    assert "foreign" not in str(plan.settings)
+    assert "agent.epochs" not in plan.origin["given"]
 
 
 def test_the_named_suites_are_covered_seed_by_seed(out):
