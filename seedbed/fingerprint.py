@@ -4,15 +4,23 @@ import copyreg
 import dis
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from seedbed_protos.objects import is_importable
 
 _PLAIN = (type(None), bool, int, float, complex, str)
 # The entries of a class that say only where it was written, or what Python has cached.
 _BOOKKEEPING = ("__doc__", "__firstlineno__", "__module__", "__slotnames__")
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_MEMBER_TOKENS = 100
 
 
 def fingerprint(*values: Any, registry: Mapping[str, Any] | None = None) -> str:
@@ -21,25 +29,49 @@ def fingerprint(*values: Any, registry: Mapping[str, Any] | None = None) -> str:
     A pickle would not do: it also holds line numbers, file names and a random id for each class.
     An entry of `registry` counts if a text that is reached names it.
     """
-    digest, waiting = hashlib.sha256(), list(values)
+    return _digest(_tokens(list(values), registry or {}))
+
+
+def _digest(tokens: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for token in tokens:
+        digest.update(token)
+    return digest.hexdigest()[:8]
+
+
+def _tokens(waiting: list[Any], registry: Mapping[str, Any], in_set: bool = False) -> Iterator[Any]:
     seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that its id stays its own
     while waiting:
         value = waiting.pop()
         if type(value) in (bytes, bytearray):
-            digest.update(value)
+            yield value
         elif type(value) in _PLAIN:
-            digest.update(f"{value!r},".encode())
-            if registry and value in registry:
+            yield f"{value!r},".encode()
+            if value in registry:
                 waiting.append(registry[value])
         elif id(value) in seen:
-            digest.update(f"@{seen[id(value)][0]},".encode())
+            yield f"@{seen[id(value)][0]},".encode()
         else:
             if type(value) is not tuple:  # whether equal tuples are one object is chance
                 seen[id(value)] = len(seen), value
-            parts = _parts(value)
-            digest.update(f"{type(value).__name__}({len(parts)})".encode())
+            if type(value) in (set, frozenset):
+                parts: list[Any] = [len(value) if in_set else _of_member(value)]
+            else:
+                parts = _parts(value)
+            yield f"{type(value).__name__}({len(parts)})".encode()
             waiting += parts
-    return digest.hexdigest()[:8]
+
+
+def _of_member(value: Any) -> str:
+    """A set's order differs from process to process, so each member is taken by itself.
+
+    Of an object only the beginning counts: a graph's node leads to all others, and back.
+    """
+    if type(value) in (set, frozenset):
+        return fingerprint(*sorted(map(_of_member, value)))
+    if type(value) is tuple:
+        return fingerprint(*map(_of_member, value))
+    return _digest(islice(_tokens([value], {}, in_set=True), _MEMBER_TOKENS))
 
 
 def _parts(value: Any) -> list[Any]:
@@ -61,8 +93,13 @@ def _parts(value: Any) -> list[Any]:
         return [value.fget, value.fset]
     if isinstance(value, classmethod | staticmethod):
         return [value.__func__]
-    if type(value) in (set, frozenset):  # whose order differs from process to process
-        return sorted(map(fingerprint, value))
+    if isinstance(value, _GENERATORS):  # whose state is chance, as behind `random.choice`
+        return []
+    # A tensor's pickle holds its address in memory.
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        with suppress(TypeError, RuntimeError):  # NumPy cannot hold every kind
+            return [value.numpy(force=True)]
+        return [value.dtype]
     if type(value) in (list, tuple, dict):
         return list(value.items() if isinstance(value, dict) else value)
     return _reduced(value)

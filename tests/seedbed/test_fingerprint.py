@@ -1,6 +1,7 @@
 """Fingerprints differ with code and with the values that it uses, and with nothing else."""
 
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -8,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from seedbed.fingerprint import fingerprint
 
@@ -65,6 +67,37 @@ def test_closures_defaults_and_partials_differ_by_their_values():
     first, again = ([fingerprint(m) for value in values for m in makers(value)] for _ in range(2))
     assert first == again
     assert len(set(first)) == len(first)
+
+
+def test_the_state_of_a_random_generator_does_not_count():
+    def drawing(seed):
+        choice, rand = random.Random(seed).choice, np.random.RandomState(seed).rand
+        generator = np.random.default_rng(seed)
+        return fingerprint(lambda: (choice, rand, generator))
+
+    assert drawing(1) == drawing(2)
+
+
+def test_a_network_counts_by_its_weights():
+    first, same, other = (torch.nn.Linear(2, 2) for _ in range(3))
+    same.load_state_dict(first.state_dict())
+    assert fingerprint(first) == fingerprint(same) != fingerprint(other)
+
+
+class Node:
+    pass
+
+
+def test_a_graph_of_sets_has_a_fingerprint():
+    def clique(names):
+        nodes = [Node() for _ in names]
+        for node, name in zip(nodes, names, strict=True):
+            node.name, node.neighbours = name, set(nodes) - {node}
+        return fingerprint(set(nodes))
+
+    assert clique(range(30)) == clique(range(30)) != clique(range(1, 31))
+    walls = [{frozenset({(0, 0), cell})} for cell in ((0, 1), (1, 0))]
+    assert fingerprint(walls[0]) != fingerprint(walls[1])
 
 
 @pytest.mark.slow
