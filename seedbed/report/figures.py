@@ -207,5 +207,7 @@ def _atari_5_scores(tasks: dict[str, Json], agent: str) -> list[np.ndarray]:
         game, human = modern_atari_id(task["env"]), human_reference(task["env"])
         if human and game in found and (scores := task["agents"].get(agent, {}).get("scores")):
             found[game].append(np.array([*map(human.normalise, scores)]))
+    for game, variants in found.items():  # one run under another protocol is a stray
+        found[game] = [scores for scores in variants if len(scores) > 1] or variants
     is_whole = all(len(variants) == 1 for variants in found.values())
     return [variants[0] for variants in found.values()] if is_whole else []

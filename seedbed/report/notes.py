@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from seedbed.records.differences import differences
 from seedbed.report.grouping import grouped
 from seedbed.report.naming import NamedAgent, shortened
 from seedbed.report.statistics import LEAST_SEEDS
@@ -77,10 +78,15 @@ def _on_comparisons(figures: Json, agents: dict[str, NamedAgent]) -> Listings:
 
 
 def _on_environments(agents: dict[str, NamedAgent]) -> Listings:
-    records = (member.record for agent in agents.values() for member in agent.members)
-    envs = grouped(records, lambda record: str(record.settings["env.id"]))
+    members = [member for agent in agents.values() for member in agent.members]
+    envs = grouped((m.record for m in members), lambda record: str(record.settings["env.id"]))
     prints = {env: [r.settings["env.fingerprint"] for r in own] for env, own in envs.items()}
     return {
+        "Evaluated on different variants, by --eval.kwargs, so the scores may not compare": [
+            task
+            for task, own in grouped(members, lambda member: member.task).items()
+            if "eval.kwargs" in differences([member.settings for member in own])
+        ],
         "Python objects of one name are separate tasks, as their code or its variables differ": [
             env for env, own in prints.items() if len(set(own) - {None}) > 1
         ],

@@ -119,6 +119,20 @@ def test_a_stray_takes_no_game_from_a_lone_agent(report):
     assert report()["common_tasks"] == games
 
 
+def test_a_stray_under_another_protocol_does_not_remove_the_atari_5_estimate(two_agents, report):
+    before = report()["atari_5"]
+    write_run("dqn", "ALE/Qbert-v5", 0, 1, env_settings={"sticky_actions": 0.1})
+    assert report()["atari_5"] == before
+
+
+def test_agents_that_were_scored_on_different_variants_are_not_ranked_in_silence(report):
+    write_run("dqn", "A", 0, 1)
+    config = write_run("ppo", "A", 0, 2) / "config.toml"
+    assert noted(report(), "Evaluated on different variants") is None
+    config.write_text(config.read_text() + "[eval.kwargs]\nlevel = 1\n")
+    assert noted(report(), "Evaluated on different variants") == "A."
+
+
 def test_a_sweep_on_one_task_removes_no_other(report):
     write_suite("default", 10)
     write_suite("changed", 20, epochs=1)
