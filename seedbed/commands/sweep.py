@@ -42,9 +42,14 @@ def run(line: CommandLine) -> None:
         sweep = lay_out(flags, fixed, own, agent)
         confirm_addresses(sweep.out, build(LaunchConfig, given), ReplayLaunchConfig(), own, {})
         with closing(Record(sweep.job.out, sweep.space, sweep.identity)) as record:
+            if sweep.start:
+                record.keep_start(sweep.start)
             found = sweep.out, sweep.job, *_search(sweep, flags, record)
-        text = json.dumps(results.as_json(*found)) if flags.json else results.as_text(*found)
-        print(text, file=stdout)
+        warnings = [*sweep.warnings, *results.warnings_about(record.trials)]
+        if flags.json:
+            print(json.dumps(results.as_json(*found) | {"warnings": warnings}), file=stdout)
+        else:
+            print(results.as_text(*found), *warnings, sep="\n", file=stdout)
 
 
 def _require_extra() -> None:
@@ -66,6 +71,8 @@ def _search(
 
     job, stop, best, repeats = sweep.job, Stop(), None, []
     done = sum(trial.status != UNFINISHED for trial in record.trials)
+    for warning in sweep.warnings:
+        say(warning)
     say(f"{done} of {max(sweep.trials, len(record.trials))} trials are done, in {sweep.out}")
     with stop.on_signals(), connection.connected(flags.ray, machine.cores()), suppress(Stopped):
         gpus = flags.gpus or gpus_of_a_run(job.flags)

@@ -55,7 +55,7 @@ def check_space(space: Space, flags: Layer, first: Plan, ends: list[int], is_pbt
                     f"pbt cannot search {key}: a trial goes on from another's checkpoint, and that "
                     "setting shapes what a checkpoint holds. Fix it, or use --method optuna."
                 )
-            if state.get("shapes") != fixed.get("shapes"):
+            if state.get("network") != fixed.get("network"):
                 raise SettingError(
                     f"With --start-from the network is given, so {key} cannot be searched."
                 )
@@ -77,6 +77,7 @@ def _require_fit_for_stages(settings: Settings, ends: list[int]) -> None:
     agent, steps = settings.agent, ends[0]
     is_in_rounds = isinstance(find_agent(settings.agent_name).data(agent), Rounds)
     least = agent.batch_size * agent.unroll_length if is_in_rounds else 1
+    least = settings.replay.min_size if settings.replay else least
     if len(ends) > 1 and steps < least:
         raise SettingError(
             f"A stage of {steps:,} steps is too short for an update, which takes {least:,}. "
@@ -96,11 +97,15 @@ def _fixed_state(settings: Settings, spec: EnvSpec | None) -> dict[str, Any]:
     for optimiser in parts.optimisers(agent):  # a resumed run does follow its learning rate
         for group in optimiser.param_groups:
             group.update(lr=0, initial_lr=0)
-    # Buffers too, since some are not saved but give the weights their meaning.
-    tree, tensors = trees.split([agent.state_dict(), dict(agent.network.named_buffers())])
+    network = agent.network
     return {
-        "shapes": {name: each.shape for name, each in agent.network.state_dict().items()},
-        "layers": str(agent.network),
-        "state": (json.dumps(tree), hashlib.sha256(safetensors.torch.save(tensors)).digest()),
+        # Buffers too, since some are not saved but give the weights their meaning.
+        "network": (str(network), _digest([network.state_dict(), dict(network.named_buffers())])),
+        "training": _digest(agent.state_dict()),
         "unrolls": layout_of(agent) if settings.replay else None,
     }
+
+
+def _digest(state: Any) -> tuple[str, bytes]:
+    tree, tensors = trees.split(state)
+    return json.dumps(tree), hashlib.sha256(safetensors.torch.save(tensors)).digest()

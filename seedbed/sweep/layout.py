@@ -11,8 +11,10 @@ from seedbed.settings.resolve import named_modules
 from seedbed.settings.values import convert, flag
 from seedbed.suite.jobs import FREE, folder_name, refuse_unsuited
 from seedbed.sweep.checks import check_space, plan_of
+from seedbed.sweep.record import START
 from seedbed.sweep.space import Range, Space, as_layer, grid, grid_size, read_space
 from seedbed.sweep.stages import Job
+from seedbed_learner.storage.checkpoints import SavedPolicy
 from seedbed_protos.settings import SettingError, setting
 
 _MAX_TRIALS = 1_000
@@ -63,6 +65,8 @@ class Sweep:
     space: Space
     job: Job
     identity: dict[str, Any]  # what a folder that goes on must have begun with
+    start: SavedPolicy | None
+    warnings: list[str]
 
 
 def lay_out(flags: SweepFlags, fixed: Layer, own: Layer, agent: str) -> Sweep:
@@ -73,10 +77,6 @@ def lay_out(flags: SweepFlags, fixed: Layer, own: Layer, agent: str) -> Sweep:
     _refuse_unsuited(fixed, own, space)
     method = flags.method or ("optuna" if _ranges(space) else "grid")
     trials = _count_trials(flags.trials, method, space)
-    if "start_from" in fixed:
-        fixed = fixed | {
-            "start_from": str(Path(convert(fixed["start_from"], str, "--start-from")).absolute())
-        }
     fixed = {key: value for key, value in fixed.items() if key not in ("seconds", "target_return")}
     first = plan_of(fixed, next(grid(space)))
     settings, env = first.settings, first.settings.env["id"]
@@ -89,10 +89,22 @@ def lay_out(flags: SweepFlags, fixed: Layer, own: Layer, agent: str) -> Sweep:
     modules = {module for layer in named for module in named_modules([agent, env], layer)}
     modules.update(first.launch.allow_module)
     seed, kwargs = settings.run.seed, settings.eval.kwargs
+    fixed |= {"start_from": str(out.absolute() / START)} if first.start else {}
     job = Job(out.absolute(), fixed, ends, flags.episodes, seed, kwargs, sorted(modules))
     identity = {"--method": method, "--stages": len(ends), "--episodes": flags.episodes}
     identity |= {"--trials": trials} if method == "pbt" else {}
-    return Sweep(out, method, trials, space, job, identity | _settings_of(first, space))
+    identity |= _settings_of(first, space)
+    return Sweep(out, method, trials, space, job, identity, first.start, _unlike_tasks(space, job))
+
+
+def _unlike_tasks(space: Space, job: Job) -> list[str]:
+    alike = {f"env.kwargs.{name}" for name in job.eval_kwargs}
+    return [
+        f"Each trial is scored with its own {key}, so a higher score may only mean an easier task."
+        + " --eval.kwargs gives all the same one." * (key != "env.wrappers")
+        for key, each in space.items()
+        if key.startswith(("env.kwargs.", "env.wrappers")) and key not in alike and each.values[1:]
+    ]
 
 
 def _refuse_unsuited(fixed: Layer, own: Layer, space: Space) -> None:

@@ -10,13 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from seedbed.sweep.space import Point, Space
-from seedbed_learner.storage.checkpoints import Checkpoints, read_checked
+from seedbed_learner.storage.checkpoints import (
+    Checkpoints,
+    SavedPolicy,
+    read_checked,
+    write_checked,
+)
 from seedbed_learner.storage.files import FORMAT_VERSION, replace_text, require_known_format
 from seedbed_learner.storage.folder_lock import FolderLock
 from seedbed_learner.storage.run_folder import CONFIG, holds_run
 from seedbed_protos.settings import SettingError
 
-RECORD, BEST = "sweep.json", "best.toml"
+RECORD, BEST, START = "sweep.json", "best.toml", "start"
 UNFINISHED = "unfinished"
 _STATUSES = (UNFINISHED, "finished", "pruned", "diverged", "failed")
 _POLL_SECONDS = 0.1
@@ -30,6 +35,7 @@ class Trial:
     scores: list[float | None] = field(default_factory=list)  # by stage; None if it failed
     status: str = UNFINISHED
     problem: str = ""
+    is_cut_short: bool = False  # whether a stage was over before any training episode
     # With PBT, those who trained its weights before: [until which stage, number, settings].
     ancestors: list[list[Any]] = field(default_factory=list)
     donor: int | None = None  # whose checkpoint it is about to get
@@ -82,6 +88,13 @@ class Record:
         self._write()
         self._finish_copies()
 
+    def keep_start(self, policy: SavedPolicy) -> None:
+        """All trials start from this copy, since --start-from may name a run that trains on."""
+        if not (self.runs and (self.path / START).exists()):
+            self._write()  # first, so that the folder is known to be a sweep's
+            shutil.rmtree(self.path / START, ignore_errors=True)
+            write_checked(self.path / START, policy.to_files(), self.path / ".partial")
+
     def wait_for_runs(self) -> None:
         """Until no learner is at work in any of them."""
         for run in self.runs:
@@ -108,9 +121,14 @@ class Record:
     def _read(self, space: Space) -> None:
         file, has_runs = self.path / RECORD, any(map(holds_run, self.path.glob("trial-*")))
         if not file.exists():
-            if has_runs or holds_run(self.path) or (self.path / BEST).exists():
+            if (
+                has_runs
+                or holds_run(self.path)
+                or any((self.path / name).exists() for name in (BEST, START))
+            ):
                 raise SettingError(
-                    f"{self.path} is not a sweep, but has runs or a {BEST}. Choose another --out."
+                    f"{self.path} is not a sweep, but has runs, a {BEST} or a {START}. "
+                    "Choose another --out."
                 )
             return
         if not has_runs:  # nothing was trained, so the command may have been corrected
@@ -127,9 +145,17 @@ class Record:
             raise SettingError(
                 f"{file} is damaged ({error!r}). Restore it, or choose another --out."
             ) from None
-        if all(trial.status != UNFINISHED and trial.score is None for trial in self.trials):
-            for trial in self.trials:  # the cause may lie outside the sweep, and have been mended
-                trial.scores, trial.status = trial.scores[:-1], UNFINISHED
+        self._reopen_failures()
+
+    def _reopen_failures(self) -> None:
+        """Unlike divergence, a failure may have had a cause outside the sweep."""
+        is_lost = all(trial.status != UNFINISHED and trial.score is None for trial in self.trials)
+        for run in self.runs:
+            is_member = self._identity.get("--method") == "pbt" and run.seed is None
+            if is_lost or (run.status == "failed" and not is_member):
+                run.status, run.problem = UNFINISHED, ""
+                while run.scores and run.score is None:
+                    run.scores.pop()
 
     def _require_same(self, was: dict[str, Any]) -> None:
         for key in sorted(was.keys() | self._identity.keys()):

@@ -15,6 +15,11 @@ from seedbed.sweep.stages import Job
 from seedbed_learner.storage.files import replace_text
 from seedbed_learner.storage.run_folder import CONFIG
 
+CUT_SHORT = (
+    "A stage ended before any training episode did. Each stage begins new ones, so the agent may "
+    "never have seen their later steps. Raise --steps, or lower --stages or --envs."
+)
+
 
 def ranked(trials: list[Trial]) -> list[Trial]:
     """Best first. Scores compare only at equal steps; of equals, the one that learnt sooner."""
@@ -26,6 +31,13 @@ def ranked(trials: list[Trial]) -> list[Trial]:
         return len(trial.scores), trial.score, statistics.fmean(earlier)
 
     return sorted(trials, key=merit, reverse=True)
+
+
+def warnings_about(trials: list[Trial]) -> list[str]:
+    scored = [trial.scores for trial in trials if trial.score is not None]
+    is_tie = len(scored) > 1 and len({score for scores in scored for score in scores}) == 1
+    tie = "All trials scored the same, so the best is arbitrary."
+    return [CUT_SHORT] * any(trial.is_cut_short for trial in trials) + [tie] * is_tie
 
 
 def write_best_config(best: Trial, job: Job) -> None:

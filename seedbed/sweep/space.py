@@ -27,6 +27,7 @@ _FIXED = {
     *field_types(LaunchConfig),
     *(f"replay.{key}" for key in field_types(ReplayLaunchConfig)),
     *("seed", "deterministic", "agent.name", "env.id"),
+    *("env.max_episode_steps", "env.sticky_actions", "env.noop_max"),  # which change the score
 }
 
 

@@ -1,5 +1,6 @@
 """A trial trains in stages. Each resumes its run up to a number of steps, and then scores it."""
 
+import errno
 import math
 import signal
 import sys
@@ -18,6 +19,8 @@ from seedbed_actor.supervision.tracebacks import diagnose
 from seedbed_learner.run import Caller
 from seedbed_learner.storage.run_folder import holds_run, write_final_evaluation
 from seedbed_learner.telemetry.callbacks import Event
+
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 class Interrupted(RuntimeError):
@@ -50,26 +53,27 @@ class Outcome(NamedTuple):
     score: float | None
     problem: str = ""
     has_diverged: bool = False
+    has_episodes: bool = True  # whether training has ever ended one
 
 
 def run_stage(job: Job, order: Order, stop_file: Path) -> Outcome:
-    """A failure is the trial's outcome, unless it is the machine's, such as a full disk."""
+    """A failure is the trial's outcome, unless it is the storage's, such as a full disk."""
     # If an earlier trial has broken CUDA here, this raises, and Tune replaces the process.
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     PROCESS.release_memory()
     try:
-        return Outcome(_train_and_score(job, order, stop_file))
-    except (Interrupted, OSError):
-        raise
+        return _train_and_score(job, order, stop_file)
     except Exception as error:
+        if isinstance(error, Interrupted) or getattr(error, "errno", None) in _STORAGE_FAULTS:
+            raise
         print(diagnose(error).traceback, file=sys.stderr, flush=True)
         problem = " ".join(f"{type(error).__name__}: {error}".split())
         # Another learner's error arrives as text.
         return Outcome(None, problem, FloatingPointError.__name__ in problem)
 
 
-def _train_and_score(job: Job, order: Order, stop_file: Path) -> float:
+def _train_and_score(job: Job, order: Order, stop_file: Path) -> Outcome:
     path, seed = job.out / order.name, job.seed if order.seed is None else order.seed
     flags = merged(job.flags, as_layer(order.settings), {"steps": job.ends[order.stage]})
     flags |= {"out": str(path), "resume": True, "seed": seed, "allow_module": job.modules}
@@ -81,7 +85,7 @@ def _train_and_score(job: Job, order: Order, stop_file: Path) -> float:
             caller.stop.request("signal", signal.SIGINT)
 
     caller = Caller([watch])
-    launch.start("train", flags, caller=caller)
+    run = launch.start("train", flags, caller=caller)
     if caller.stop.reason == "signal":
         raise Interrupted
     scoring = EvalFlags(episodes=job.episodes, seed=seed, allow_module=tuple(job.modules))
@@ -89,4 +93,4 @@ def _train_and_score(job: Job, order: Order, stop_file: Path) -> float:
     if not math.isfinite(score := result["mean_return"]):
         raise FloatingPointError(f"the mean return is {score}")
     write_final_evaluation(path, result)
-    return score
+    return Outcome(score, has_episodes=bool(run.summary["episodes"]))

@@ -22,6 +22,7 @@ from ray.tune.experiment import Trial as TuneTrial
 
 from seedbed.on_ray import packaging
 from seedbed.sweep.record import RECORD, Record, Trial
+from seedbed.sweep.results import CUT_SHORT
 from seedbed.sweep.space import described
 from seedbed.sweep.stages import Job, Order, Outcome, run_stage
 from seedbed_learner.system import machine
@@ -170,6 +171,10 @@ class _Recorder(tune.Callback):
             ending = "finished" if stages == len(self._job.ends) else "pruned"
             line = f"{outcome.score:,.2f} at {self._job.ends[stages - 1]:,} steps"
             line += f", {ending}" * result["done"]
+        if not outcome.has_episodes and stages < len(self._job.ends):
+            if not any(each.is_cut_short for each in self._record.runs):
+                line += f"\n{CUT_SHORT}"
+            run.is_cut_short = True
         if result["done"]:
             run.status = ending
         if to_order(trial.config).name == run.name:  # for its next process

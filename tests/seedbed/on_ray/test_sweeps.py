@@ -43,6 +43,11 @@ def recorded(out):
     return json.loads(file.read_text())["runs"] if file.exists() else []
 
 
+def wait_during(sweep, condition):
+    wait_for(lambda: sweep.process.poll() is not None or condition(), 600)
+    assert sweep.process.poll() is None, sweep.output
+
+
 def processes_of(ray_home):
     """Also those that have lost their parents."""
     found = []
@@ -61,6 +66,7 @@ def test_a_grid_ranks_bad_trials_last_and_gives_a_config(words, command, out):
         *((3.0, "finished"), (1.0, "finished")),
         *[(None, "diverged")] * 2,
     ]
+    assert "scored with its own env.kwargs.pay" in result["warnings"][0]
     best = result["best"]
     assert best["settings"] == {"agent": {"learning_rate": 1e-3}, "env": {"kwargs": {"pay": 3.0}}}
     assert (best["path"], best["fresh_score"]) == (str(out / "trial-001"), 3.0)
@@ -90,7 +96,7 @@ def test_optuna_goes_on_without_repeating_a_trial(words, start, out, ray_home, n
         return [run for run in recorded(out) if run["status"] != "unfinished"]
 
     sweep = start(*search)
-    wait_for(lambda: len(ended()) >= 2, 400)
+    wait_during(sweep, lambda: len(ended()) >= 2)
     assert len(processes_of(ray_home)) > 3
     if number == signal.SIGINT:
         sweep.signal(number)
@@ -120,13 +126,13 @@ def test_pbt_branches_from_a_policy_copies_the_best_and_goes_on(
     words, start, out, untrained, monkeypatch
 ):
     monkeypatch.syspath_prepend(SUPPORT)
-    policy = untrained("ppo", "sweep_envs:Salary")
+    policy = untrained("dqn", "sweep_envs:Salary")
     flags = ("--method=pbt", "--trials=3", "--stages=4", "--steps=1024", "--seeds=0")
-    search = words(
-        "env.kwargs.pay = { min = 1.0, max = 9.0 }", *SALARY, *flags, f"--start-from={policy}"
-    )
+    flags += ("--replay.min-size=64", "--replay.samples-per-step=1", f"--start-from={policy}")
+    space = "env.kwargs.pay = { min = 1.0, max = 9.0 }"
+    search = words(space, "dqn", "sweep_envs:Salary", *SMALL, *flags)
     sweep = start(*search)
-    wait_for(lambda: any(len(run["scores"]) == 2 for run in recorded(out)), 400)
+    wait_during(sweep, lambda: any(len(run["scores"]) == 2 for run in recorded(out)))
     sweep.close()
     worst, _, best = sorted(recorded(out), key=lambda run: run["scores"][0])
     assert worst["ancestors"][0] == [
@@ -141,6 +147,7 @@ def test_pbt_branches_from_a_policy_copies_the_best_and_goes_on(
     ] * 3
     assert {stage for run in recorded(out) for stage, *_ in run["ancestors"]} >= {1, 3}
     for trial in result["trials"]:
+        assert latest(trial["path"], "replay_size") > 768  # from all its stages
         pay = trial["settings"]["env"]["kwargs"]["pay"]
         assert (trial["score"], latest(trial["path"], "mean_return")) == pytest.approx((pay, pay))
     assert (
@@ -150,7 +157,7 @@ def test_pbt_branches_from_a_policy_copies_the_best_and_goes_on(
         )
         == 1
     )
-    assert tomllib.loads((out / "best.toml").read_text())["start_from"] == str(policy)
+    assert tomllib.loads((out / "best.toml").read_text())["start_from"] == str(out / "start")
 
 
 def test_trials_declare_their_share_of_a_cluster_and_outlive_a_node(cluster, words, start, out):

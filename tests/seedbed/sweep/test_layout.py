@@ -32,6 +32,7 @@ RATE = "agent.learning_rate = { min = 1e-4, max = 1e-2 }"
         slow("agent.value_max = [50, 100]", "rainbow --method=pbt", "pbt cannot search"),
         slow("env.stack = [1, 2]", "ppo --method=pbt", "pbt cannot search"),
         slow(RATE, "ppo --method=pbt --steps=10000", "too short for an update"),
+        slow(RATE, "dqn --steps=3000 --replay.min-size=1000", "too short for an update"),
         slow(RATE, "dqn --replay.no-save", "empty replay"),
         slow(RATE, "ppo --steps=none", "give --steps"),
         (RATE, "ppo --method=grid", "needs a list"),
@@ -72,13 +73,16 @@ def test_pbt_takes_what_can_change_in_mid_run(agent, keys):
 
 
 @pytest.mark.slow
-def test_a_starting_policy_fixes_the_network(command, untrained):
-    Path("space.toml").write_text("agent.hidden = [[64, 64], [16]]")
-    words = (
-        "ppo",
-        "CartPole-v1",
-        "--space=space.toml",
-        "--start-from",
-        untrained("ppo", "CartPole-v1"),
-    )
-    assert "agent.hidden cannot be searched" in command("sweep", *words, status=2)
+@pytest.mark.parametrize(
+    ("agent", "key", "values"),
+    [
+        ("ppo", "hidden", "[[64, 64], [16]]"),
+        ("ppo", "activation", "['relu', 'tanh']"),
+        ("sac", "temperature", "[0.01, 1]"),
+    ],
+)
+def test_a_starting_policy_fixes_the_network(command, untrained, agent, key, values):
+    Path("space.toml").write_text(f"agent.{key} = {values}")
+    start = f"--start-from={untrained(agent, 'Pendulum-v1')}"
+    printed = command("sweep", agent, "Pendulum-v1", "--space=space.toml", start, status=2)
+    assert f"agent.{key} cannot be searched" in printed

@@ -10,7 +10,7 @@ import torch
 from launching import progress
 from seedbed import SettingError
 from seedbed.sweep.record import Record, Trial
-from seedbed.sweep.results import as_json, ranked
+from seedbed.sweep.results import CUT_SHORT, as_json, ranked, warnings_about
 from seedbed.sweep.space import Choice, Range
 from seedbed.sweep.stages import Job, Order, run_stage
 from seedbed_learner.storage.checkpoints import Checkpoint, Checkpoints
@@ -60,6 +60,25 @@ def test_only_the_same_sweep_goes_on(out, stored):
     (out / "sweep.json").unlink()
     with pytest.raises(SettingError, match="is not a sweep"):
         opened(out)
+
+
+def test_a_failure_is_tried_again_and_divergence_only_if_all_is_lost(out, stored):
+    with opened(out) as record:
+        record.trials[2].scores, record.trials[2].status = [7.0, None, None], "failed"
+        record.save()
+    with opened(out) as record:
+        assert record.runs == stored
+        for trial in record.trials:
+            trial.scores, trial.status = [None], "diverged"
+        record.save()
+    with opened(out) as record:
+        assert [(trial.scores, trial.status) for trial in record.trials] == [([], "unfinished")] * 3
+
+
+def test_a_result_that_means_little_says_so():
+    trials = [Trial(0, {}, scores=[0.0, 0.0]), Trial(1, {}, scores=[0.0])]
+    assert warnings_about(trials) == ["All trials scored the same, so the best is arbitrary."]
+    assert warnings_about([*trials, Trial(2, {}, scores=[1.0], is_cut_short=True)]) == [CUT_SHORT]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +144,7 @@ def test_a_copy_brings_all_training_state_and_the_new_settings_act(out, job):
         donor, weak, diverged = (record.add(point(rate)) for rate in (1e-2, 1e-6, 1e30))
         outcomes = [train(trial, 0) for trial in record.trials]
         assert [outcome.has_diverged for outcome in outcomes] == [False, False, True]
+        assert outcomes[0].has_episodes
         donor.scores = [outcomes[0].score]
         record.exploit(weak, donor, point(0.0))
         record.exploit(diverged, donor, point(1e-2))

@@ -62,6 +62,7 @@ def test_values_get_their_settings_types(encoding, end):
         ("agent.n_step = [1]", "does not apply to ppo"),
         ("steps = [10, 20]", "same for all trials"),
         ("seed = [1, 2]", "same for all trials"),
+        ("env.max_episode_steps = [100, 500]", "same for all trials"),
         ("out = ['a']", "same for all trials"),
         ("eval.episodes = [1, 2]", "same for all trials"),
         ("agent.discount = []", "list is empty"),
