@@ -1,8 +1,9 @@
 """The dashboard in Chromium: how soon it follows a run, how fast it opens, and what it costs.
 
-follow  the page's frames/s against the run's count, and its delay after each of four events
-open    a run of a week against one of an hour, from a new server and a cold disk
-cost    W4 with its own page open on the same machine and with none, in turn within one run
+follow   the page's frames/s against the run's count, and its delay after each of four events
+open     a run of a week against one of an hour, from a new server and a cold disk
+cost     W4 with its own page open on the same machine and with none, in turn within one run
+picture  takes docs/dashboard.png anew
 """
 
 import argparse
@@ -24,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks import ROOT
 from benchmarks.common.figures import spread, verdict
@@ -92,7 +93,7 @@ def follow(browser: Browser, folder: Path, args: argparse.Namespace) -> None:
         flags = f"--listen={address}", "--metrics=127.0.0.1:0", "--checkpoint-seconds=5"
         learner, _ = start("learner", "vtrace", "CartPole-v1", "--steps=1e9", *flags, "--out", run)
         start("actor", f"--learner={address}", "--envs=16")
-        page.goto(start("dashboard", folder)[1]())
+        page.goto(start("dashboard", folder)[1](), wait_until="commit")
         until(lambda: len(lines_of(run)) >= 6)
         first, shown = lines_of(run)[-1], []
         for _ in range(20):
@@ -139,7 +140,7 @@ def seconds_to_open(browser: Browser, folder: Path, run: Path) -> tuple[float, f
     with seedbed(folder, "dashboard", run) as (_, url), browser.new_page(viewport=_WINDOW) as page:
         address, started = url(), time.monotonic()
         page.goto(address, wait_until="commit")
-        page.wait_for_function(f"() => {_IS_DRAWN}")
+        page.wait_for_function(f"() => {_IS_DRAWN}", timeout=0)
         seconds = time.monotonic() - started
         requests = page.evaluate("performance.getEntriesByType('resource').map(e => e.toJSON())")
     firsts = [
@@ -187,9 +188,10 @@ def cost(browser: Browser, folder: Path, args: argparse.Namespace) -> None:
             for is_open in (round_ % 2 == 1, round_ % 2 == 0):
                 if is_open and not page:
                     page = browser.new_page(viewport=_WINDOW)
-                    page.goto(url())
-                    expect(page.locator("figure:not(:has(.main-svg))")).to_have_count(0)
-                    page.wait_for_function(f"() => {_IS_DRAWN}")
+                    page.goto(url(), wait_until="commit")
+                    page.locator("#charts figure").last.locator(".main-svg").first.wait_for(
+                        timeout=0
+                    )
                 elif page and not is_open:
                     page = page.close()
                 time.sleep(5)
@@ -205,8 +207,25 @@ def cost(browser: Browser, folder: Path, args: argparse.Namespace) -> None:
     print(f"with the page open: {spread(ratios, '.3f')} of plain; {verdict(is_met)}")
 
 
+def picture(browser: Browser, folder: Path, args: argparse.Namespace) -> None:
+    def train(rate: float, seconds: float) -> Any:
+        flags = f"--agent.learning-rate={rate}", f"--seconds={seconds}", "--eval.interval=4000"
+        return seedbed(folder, "train", "dqn", "CartPole-v1", *flags, "--out", runs[rate])
+
+    runs = {rate: folder / f"lr-{rate}" for rate in (0.002, 0.0002)}
+    with train(0.0002, 30) as (process, _):
+        process.wait()
+    page = browser.new_page(viewport=_WINDOW | {"height": 980})
+    with train(0.002, 300):
+        until(lambda: len(lines_of(runs[0.002])) >= 25)
+        with seedbed(folder, "dashboard", *runs.values()) as (_, url):
+            page.goto(url(), wait_until="commit", timeout=0)
+            page.locator('[data-name="eval_return"] .main-svg').first.wait_for(timeout=0)
+            page.screenshot(path=ROOT / "docs" / "dashboard.png", timeout=0)
+
+
 def main() -> None:
-    parts = {"follow": follow, "open": open_, "cost": cost}
+    parts = {"follow": follow, "open": open_, "cost": cost, "picture": picture}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -214,7 +233,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--seconds", type=float, default=20, help="of each of cost's turns")
     args = parser.parse_args()
-    expect.set_options(timeout=60_000)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         options = {"executable_path": shutil.which("chromium"), "args": [_OFFLINE]}
         with playwright.chromium.launch(**options) as browser:
