@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goal_bench import GoalBench
+from seedbed_learner.agents.dqn import DQN, DQNConfig
 from seedbed_learner.buffers.factory import make_buffer
 from seedbed_learner.storage.replay_archive import ReplayArchive
 from seedbed_protos.goals import MAX_GOAL_STEPS
@@ -88,6 +89,17 @@ def test_a_step_has_one_priority_whatever_its_goal():
     np.testing.assert_allclose(
         batch.weight, np.where(batch.observation["observation"][:, 2], 1, 0.25)
     )
+
+
+def test_inputs_and_rewards_are_scaled_as_they_are_under_the_new_goals():
+    bench = GoalBench(batch_size=100).play(20)
+    config = DQNConfig(n_step=1, normalise_observations=True, normalise_rewards=True)
+    agent, batch = DQN(config, bench.agent.spec, bench.agent.device), bench.buffer.sample(0).batch
+    agent.update(batch, 1)
+    goals = agent.network.encoder.normaliser(batch.observation)["desired_goal"]
+    # Two of the three numbers are always 0 in a real goal.
+    np.testing.assert_allclose(goals.std(0, correction=0), 1, atol=1e-3)
+    assert agent.network.reward_scale.sums[1].item() == pytest.approx(batch.reward.sum().item())
 
 
 def test_only_real_steps_are_counted():
