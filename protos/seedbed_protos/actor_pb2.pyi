@@ -200,7 +200,7 @@ class Goals(_message.Message):
     def __init__(self, achieved: _Optional[_Union[Array, _Mapping]] = ..., chosen: _Optional[bytes] = ..., rewards: _Optional[bytes] = ..., terminals: _Optional[bytes] = ...) -> None: ...
 
 class Episodes(_message.Message):
-    __slots__ = ("envs", "returns", "lengths", "info")
+    __slots__ = ("envs", "returns", "lengths", "info", "warnings")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -212,11 +212,13 @@ class Episodes(_message.Message):
     RETURNS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     envs: bytes
     returns: bytes
     lengths: bytes
     info: _containers.ScalarMap[str, bytes]
-    def __init__(self, envs: _Optional[bytes] = ..., returns: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., info: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, envs: _Optional[bytes] = ..., returns: _Optional[bytes] = ..., lengths: _Optional[bytes] = ..., info: _Optional[_Mapping[str, bytes]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Actions(_message.Message):
     __slots__ = ("data",)

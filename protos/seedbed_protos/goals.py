@@ -13,6 +13,14 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 GOALS_PER_STEP = 8
 # Steps wait for their goals, so a longer episode is relabelled in parts of this many.
 MAX_GOAL_STEPS = 1_000
+# By kind: what only an actor can see, and the learner tells the user.
+WARNINGS = {
+    "unsaid_ending": "The environment seems to end at its goal, but no compute_terminated("
+    "achieved_goal, desired_goal, info) says so. Under --replay.hindsight, other goals then end no "
+    "episode, which makes their values inexact.",
+    "ignored_goals": "No other goal has changed a reward, so --replay.hindsight teaches nothing. "
+    "The environment's compute_reward must use the goals that it is given, not its own.",
+}
 
 
 class Hindsight(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from seedbed_protos import actor_pb2 as pb
 from seedbed_protos import codec
 from seedbed_protos.channel import MAX_LANES_PER_STREAM, MAX_MESSAGE_BYTES, ProtocolError
-from seedbed_protos.goals import MAX_GOAL_STEPS, Goals, Hindsight, goal_field
+from seedbed_protos.goals import MAX_GOAL_STEPS, WARNINGS, Goals, Hindsight, goal_field
 from seedbed_protos.spec import MAX_NAME_CHARACTERS, EnvSpec
 
 # The kinds of row. From TERMINAL on, a row ends its episode and its action is ignored.
@@ -40,6 +40,7 @@ class Episodes:
     returns: np.ndarray  # float64 [E], raw, the mean over the seats that played
     lengths: np.ndarray  # int [E], in steps
     info: dict[str, np.ndarray] = field(default_factory=dict)  # float64 [E], NaN if absent
+    warnings: tuple[str, ...] = ()  # keys of goals.WARNINGS
 
 
 @dataclass
@@ -85,6 +86,7 @@ def encode_rows(spec: EnvSpec, rows: Rows) -> pb.Rows:
         message.episodes.envs = _bytes(episodes.envs, "uint32")
         message.episodes.returns = _bytes(episodes.returns, "float64")
         message.episodes.lengths = _bytes(episodes.lengths, "uint32")
+        message.episodes.warnings.extend(episodes.warnings)
         # Infos are only logged, so drop what is over the limits and the learner would refuse.
         names = [name for name in episodes.info if len(name) <= MAX_NAME_CHARACTERS]
         for name in names[:MAX_INFO_KEYS]:
@@ -192,6 +194,7 @@ class RowDecoder:
             _finite("returns", returns, _MAX_RETURN),
             codec.from_bytes("lengths", message.lengths, "uint32", shape),
             _decode_info(message, shape) if message.info else {},
+            tuple(WARNINGS.keys() & message.warnings) if message.warnings else (),
         )
 
 

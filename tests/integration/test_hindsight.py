@@ -75,6 +75,13 @@ def test_a_run_resumes_with_its_goals_and_with_another_share(out):
 
 
 @pytest.mark.slow
+def test_what_an_actor_finds_amiss_reaches_the_summary(out, start):
+    words = [word.replace("Ring", "EndsWithoutSaying") for word in AUDITED[1:]]
+    start("train", "dqn", *words, "--front-ends=1", "--eval.episodes=0", f"--out={out}").wait()
+    assert "seems to end at its goal" in str(summary(out)["warnings"])
+
+
+@pytest.mark.slow
 def test_a_deterministic_run_repeats(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     env, flags = (

@@ -15,6 +15,7 @@ from seedbed_learner.inference.rows import Request
 from seedbed_learner.inference.server import InferenceServer
 from seedbed_learner.parameters import ParameterStore
 from seedbed_learner.telemetry.counters import Counters
+from seedbed_learner.telemetry.scores import Scores
 from seedbed_protos.rows import RowDecoder, encode_rows
 
 DISCOUNT = 0.9
@@ -78,7 +79,7 @@ class GoalBench:
         parameters = ParameterStore(self.agent.network, self.backend)
         policy = LanePolicy(self.agent, parameters.network, greedy=False)
         self._server = InferenceServer(policy, parameters, self.counters, self.buffer)
-        self._envs = []
+        self._envs, self._scores = [], Scores(self.counters)
 
     def play(self, turns, groups=(2, 1), leaves=True):
         """The groups' rows are served together. Leaving cuts off their episodes."""
@@ -98,6 +99,9 @@ class GoalBench:
                 Request(own[each.lanes], each) for own, each in zip(slots, sent, strict=True)
             ]
             actions = self._server.serve(requests)
+            for each in sent:
+                if each.episodes:
+                    self._scores.add_episodes(each.episodes)
             if turn < turns - 1:
                 rows = [group.step(own) for group, own in zip(built, actions, strict=True)]
         for own in slots if leaves else ():

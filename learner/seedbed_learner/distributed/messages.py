@@ -98,6 +98,7 @@ class SyncMessage:
 
 def episodes_to_json(episodes: Episodes) -> dict[str, Any]:
     arrays = asdict(episodes)
+    del arrays["warnings"]  # RankStatus has those
     info = {name: values.tolist() for name, values in arrays.pop("info").items()}
     return {name: values.tolist() for name, values in arrays.items()} | {"info": info}
 

@@ -286,9 +286,8 @@ class ActorService:
         spec = EnvSpec.from_proto(spaces)
         if hindsight:
             _require_goals(spaces, spec)
-        decoder = RowDecoder(
-            spec, envs, hindsight=hindsight
-        )  # which refuses a group that is too large
+        # It refuses a group that is too large.
+        decoder = RowDecoder(spec, envs, hindsight=hindsight)
         if not (self._batcher or self._first_spec.done()):
             try:
                 require_fit(self._settings.agent_name, spec)

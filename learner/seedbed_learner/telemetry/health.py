@@ -29,7 +29,7 @@ class Health:
         self._batch_steps = config.batch_size * (1 if windows_of(agent) else config.unroll_length)
         self._first_steps, self._first_updates = counters.steps, counters.updates
         self._steps, self._updates = counters.steps, counters.updates
-        self._episodes = counters.episodes
+        self._episodes = self._first_episodes = counters.episodes
         self._lane_steps = 0.0  # of each lane, since any episode ended
         self._clipped: deque[float] = deque(maxlen=_CLIPPED_CHECKS)
 
@@ -48,6 +48,14 @@ class Health:
             self._warn_untrained(f"Nothing was trained: {steps:,} steps made no update.")
         if not counters.episodes and self._lane_steps >= _LEAST_LANE_STEPS:
             self._warn_endless()
+        has_ended = counters.episodes > self._first_episodes
+        if self._settings.hindsight and not has_ended and 0 < self._lane_steps < MAX_GOAL_STEPS:
+            counters.warn(
+                "no_goals",
+                "--replay.hindsight gave no step another goal: it does so when an episode ends, "
+                f"and none did in {self._lane_steps:,.0f} steps of each environment. Use fewer "
+                "--envs, or give the run more --steps or --seconds.",
+            )
 
     def _check_clipping(self) -> None:
         counters, clipped = self._counters, self._clipped

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from seedbed_learner.telemetry.counters import Counters
+from seedbed_protos.goals import WARNINGS
 from seedbed_protos.rows import Episodes
 
 logger = logging.getLogger("seedbed")
@@ -79,6 +80,8 @@ class Scores:
 
     def add_episodes(self, episodes: Episodes) -> None:
         self.counters.episodes += len(episodes.returns)
+        for kind in episodes.warnings:
+            self.counters.warn(kind, WARNINGS[kind])
         self._unwritten.append((self.counters.steps, episodes))
         self._recent.extend(episodes.returns[-RECENT_EPISODES:].tolist())
         self._recent_lengths.extend(episodes.lengths[-_RECENT_LENGTHS:].tolist())

@@ -21,10 +21,10 @@ from seedbed_protos.settings import SettingError
         (["DeclaredBonus", "doubled_rewards"], lambda reward: 2 * (reward + 1)),
     ],
 )
-def test_other_goals_earn_what_the_wrappers_would_pay(wrappers, reward_of, caplog):
+def test_other_goals_earn_what_the_wrappers_would_pay(wrappers, reward_of):
     bench = GoalBench(wrappers=wrappers, n_step=2, batch_size=100).play(20)
     assert any(goal for _, _, goal in bench.check(bench.buffer.sample(0).batch, reward_of))
-    assert not caplog.text
+    assert not bench.counters.warnings
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_a_goal_may_move_during_an_episode():
         ("IgnoresItsArguments", False, "must use the goals that it is given"),
     ],
 )
-def test_methods_that_spoil_hindsight_are_warned_of_once(env, ends_at_goal, warning, caplog):
-    GoalBench(env=env, ends_at_goal=ends_at_goal, pit_chance=0).play(80, groups=(8,))
-    assert caplog.text.count(warning) == 1
+def test_methods_that_spoil_hindsight_are_warned_of(env, ends_at_goal, warning):
+    bench = GoalBench(env=env, ends_at_goal=ends_at_goal, pit_chance=0).play(80, groups=(8,))
+    assert [warning in each for each in bench.counters.warnings.values()] == [True]
 
 
 @pytest.mark.slow

@@ -50,6 +50,14 @@ class Patient:
         return self.counters.warnings
 
 
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_run_too_short_for_hindsight_is_told_so(ends):
+    patient = Patient("dqn", "goals")
+    patient.play(1_024, ends=ends)
+    patient.health.check_at_end()
+    assert list(patient.counters.warnings) == ["no_goals"] * (not ends)
+
+
 def test_no_preset_raises_an_alarm():
     for name, preset in PRESETS:
         patient = Patient(name, preset)

@@ -2,9 +2,7 @@
 
 import contextlib
 import copy
-import functools
 import inspect
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,8 +19,6 @@ from seedbed_actor.supervision import heartbeat
 from seedbed_protos.goals import ACHIEVED, DESIRED, MAX_GOAL_STEPS, Goals, Hindsight, goal_field
 from seedbed_protos.rows import FIRST, MID, TERMINAL, Rows
 from seedbed_protos.settings import SettingError
-
-log = logging.getLogger(__name__)
 
 # Rounding can put a step on the wrong side of a goal's edge, so a rare mismatch is forgiven.
 _FORGIVEN, _STEPS_PER_FORGIVEN = 2, 100_000
@@ -110,6 +106,7 @@ class HindsightGroup(LoopGroup):
         self._goal_envs = [_GoalEnv(config.id, adapter.env) for adapter in adapters]
         self._relabelled = self._mismatches = 0
         self._has_had_effect = False
+        self._warned_of: set[str] = set()
 
     def reset(self, seed: int) -> Rows:
         self._rng = np.random.default_rng(derive_seeds(seed, self.envs + 1)[-1])
@@ -127,6 +124,8 @@ class HindsightGroup(LoopGroup):
                 with self._explained(env):
                     rows.goals[row] = self._relabel(own)
                 own.steps, own.first_goal = [], own.steps[-1].desired
+        if rows.episodes is not None:
+            rows.episodes.warnings = tuple(self._warned_of)
         return rows
 
     @contextlib.contextmanager
@@ -197,20 +196,13 @@ class HindsightGroup(LoopGroup):
             )
         is_unexplained, last = is_terminal[-1] and not ends[-1], steps[-1]
         if is_unexplained and own.outcomes([(last, last.achieved)]) == (reward[-1], False):
-            _warn_once(
-                f"{self._id} seems to end at its goal, but no compute_terminated(achieved_goal, "
-                "desired_goal, info) says so. Under --replay.hindsight, other goals then end no "
-                "episode, which makes their values inexact."
-            )
+            self._warned_of.add("unsaid_ending")
         return reward, ends
 
     def _note_effect(self, has_effect: bool) -> None:
         self._has_had_effect |= has_effect
         if not self._has_had_effect and self._relabelled >= _STEPS_TO_SEE_AN_EFFECT:
-            _warn_once(
-                f"No other goal has changed a reward of {self._id}, so --replay.hindsight teaches "
-                "nothing. compute_reward must use the goals that it is given, not its own."
-            )
+            self._warned_of.add("ignored_goals")
 
 
 def _depth(chain: list[Any], method: str) -> int | None:
@@ -221,8 +213,3 @@ def _depth(chain: list[Any], method: str) -> int | None:
 
 def _goals_of(observation: Any) -> tuple[Any, Any]:
     return copy.copy(observation[ACHIEVED]), copy.copy(observation[DESIRED])
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
