@@ -63,7 +63,7 @@ def _sweep(task: Task, seed: int, flags: list[str]) -> Result:
 def judge(task: Task, seed: int, folder: Path, cpu_seconds: float | None) -> Result:
     lines = [json.loads(line) for line in (folder / "progress.jsonl").read_text().splitlines()]
     evaluated = [line for line in lines if line["eval_return"] is not None]
-    own = [line["eval_return"] for line in evaluated]
+    own = [line["eval_success_rate" if task.by_success else "eval_return"] for line in evaluated]
     if task.against_random:
         policy = seedbed.load(folder, checkpoint=task.checkpoint)
         fresh = [_share_lost(policy, seat, task.episodes) for seat in range(2)]
@@ -95,7 +95,8 @@ def _evaluate(task: Task, folder: Path, kwargs: dict[str, Any], greedy: bool) ->
     if modules := [name.partition(":")[0] for name in (task.agent, task.env) if ":" in name]:
         flags.append(f"--allow-module={','.join(modules)}")
     evaluation = json.loads(_seedbed("eval", str(folder), *flags))
-    return evaluation.get("score", evaluation["mean_return"]), evaluation["steps"]
+    score = evaluation["success_rate" if task.by_success else "mean_return"]
+    return evaluation.get("score", score), evaluation["steps"]
 
 
 def _children_cpu_seconds() -> float:

@@ -28,6 +28,8 @@ class Task:
     # Fresh evaluations by name, each with the arguments that it changes. All must meet the target.
     judged_on: tuple[tuple[str, dict[str, Any]], ...] = (("", {}),)
     beside_random: bool = False
+    by_success: bool = False  # the score is the success rate, not the return
+    is_control: bool = False  # it lacks what another task shows, and must stay under the target
     greedy: bool = True  # if not, the greedy score is shown beside the last of those
     sweep: str = ""  # the method of a `seedbed sweep`, whose best trial is judged
 
@@ -35,12 +37,13 @@ class Task:
     def title(self) -> str:
         name = self.env.rpartition(":")[2].removeprefix("envpool/").removeprefix("gfootball/")
         name += f", {self.sweep} from a bad range" * bool(self.sweep)
+        name += " without hindsight" * self.is_control
         return name.replace("hidden_velocities", "CartPole, no velocities")
 
     def is_met_by(self, score: float) -> bool:
         if self.target is None:
             return True
-        return score < self.target if self.against_random else score >= self.target
+        return (score < self.target) == (self.against_random or self.is_control)
 
 
 def _until(value: float, seconds: int = 600) -> str:
@@ -111,6 +114,24 @@ _SWEEP = Task(
     checkpoint="latest",
     flags="--space bad_space.toml --eval.episodes 0",
 )
+_BITS = Task(
+    "goals-bits",
+    "dqn",
+    "examples.bit_flip:BitFlip",
+    0.9,
+    "--steps 10000",
+    seeds=3,
+    checkpoint="latest",
+    flags="--preset goals",
+    by_success=True,
+)
+_MAZE = replace(_BITS, name="goals-maze", agent="sac", env="PointMaze_UMaze-v3", stop="", flags="")
+
+
+def _without_hindsight(task: Task, target: float | None) -> Task:
+    flags = f"{task.flags} --replay.hindsight 0"
+    return replace(task, name=f"{task.name}-control", target=target, flags=flags, is_control=True)
+
 
 TASKS = (
     _PONG,
@@ -143,6 +164,10 @@ TASKS = (
     Task("pendulum-sac", "sac", "Pendulum-v1", -200, "--steps 20000", seeds=3, checkpoint="latest"),
     replace(_CHEETAH, name="cheetah-ppo", agent="ppo", target=1_500, stop="--steps 1000000"),
     replace(_CHEETAH, seeds=2, by_mean=True),
+    _BITS,
+    _without_hindsight(_BITS, 0.3),
+    _MAZE,
+    replace(_without_hindsight(_MAZE, None), seeds=1),
     Task("taxi-dqn", "dqn", "Taxi-v4", 7, episodes=1_000),
     Task("minigrid-ppo", "ppo", "MiniGrid-DoorKey-5x5-v0", 0.9),
     Task(
