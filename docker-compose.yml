@@ -39,10 +39,9 @@ services:
     volumes:
       - runs:/runs
       - *work
-    # The run's own dashboard, and its metrics. An older .env, as of a second stack on this
-    # machine, names only the other ports, and gets any free one of ten.
+    # The run's own dashboard, and its metrics. By default on a free port, since a taken one stops `up`.
     ports:
-      - 127.0.0.1:${SEEDBED_DASHBOARD_PORT:-9464${SEEDBED_GRAFANA_PORT:+-9473}}:9464
+      - 127.0.0.1:${SEEDBED_DASHBOARD_PORT:-}:9464
     healthcheck:
       test: [CMD, python, /opt/seedbed/deploy/docker/healthcheck.py, "127.0.0.1:50051"]
       interval: 10s

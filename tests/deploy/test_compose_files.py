@@ -43,9 +43,9 @@ def test_only_the_dashboards_are_published_and_only_on_loopback(everything):
     assert published == {(name, "127.0.0.1", port) for name, port in ports.items()}
 
 
-def test_a_second_stack_with_the_releases_settings_finds_a_port_for_its_dashboard(tmp_path):
+def test_the_dashboard_takes_no_port_that_a_released_stack_did_not_need(tmp_path):
     (tmp_path / ".env").write_text("SEEDBED_GRAFANA_PORT=3001\nSEEDBED_PROMETHEUS_PORT=9091\n")
-    assert resolve(tmp_path / ".env")["learner"]["ports"][0]["published"] == "9464-9473"
+    assert not resolve(tmp_path / ".env")["learner"]["ports"][0].get("published")
 
 
 def test_our_services_listen_where_other_containers_can_reach_them(everything):
