@@ -1,11 +1,10 @@
 """Soft actor-critic (Haarnoja et al., arXiv 1812.05905), for continuous actions."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seedbed_learner.agents.adam import Adam
 from seedbed_learner.agents.built_in import BuiltInAgent, Scheduled
@@ -38,7 +37,7 @@ class SACConfig(BuiltInConfig):
     layer_norm: bool = setting(False, "Normalise before each ReLU of the critics.")
     actor_interval: int = setting(1, "Updates between the actor's steps.", at_least=1)
     actor_learning_rate: float | None = setting(None, "Unset: that of the critics.", at_least=0)
-    temperature: float = setting(1.0, "Alpha, the weight of entropy, at first.", above=0)
+    temperature: float = setting(1.0, "Alpha, the weight of entropy, until it is tuned.", above=0)
     target_entropy: float = setting(
         -1.0, "What alpha is tuned to hold, for each action scaled to [-1, 1].", at_most=0.6
     )
@@ -63,8 +62,9 @@ class SAC(BuiltInAgent):
         normaliser = build_normaliser(fields, config.normalise_observations, rescale)
         narrowing = [_IMAGE_FEATURES] * any(field.is_image for field in fields)
         encoder = Encoder(fields, torso, narrowing, "tanh", normaliser, layer_norm=True)
-        network = SoftActorCritic(encoder, spec.actions, config.hidden, config.layer_norm)
-        nn.init.constant_(network.log_temperature, math.log(config.temperature))
+        network = SoftActorCritic(
+            encoder, spec.actions, config.hidden, config.layer_norm, config.temperature
+        )
         if config.normalise_rewards:
             network.reward_scale = RewardScale(config.n_step, rare_share=1 / 8)
         self.network, self.scaling = network.to(device), Scaling(network)
@@ -98,6 +98,8 @@ class SAC(BuiltInAgent):
         if self.target.updates % config.actor_interval == 0 or not steps:
             actor_rate = rate if own is None else own * annealing
             update.metrics |= run(self._train_actor, features, actor_rate, rate)
+            # The trainer checks only `loss`, and must not publish an actor that has diverged.
+            update.metrics["loss"] = update.metrics["loss"] + 0 * update.metrics["actor_loss"]
         self.target.after_update()
         return update
 

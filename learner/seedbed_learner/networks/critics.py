@@ -1,7 +1,9 @@
 """Q-functions of continuous actions, and the network of an agent that has them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +43,8 @@ class Critics(nn.Module):
             bound = before**-0.5  # as in nn.Linear
             self.weights.append(torch.empty(count, before, after).uniform_(-bound, bound))
             self.biases.append(torch.empty(count, 1, after).uniform_(-bound, bound))
+        if layer_norm:  # which has no weights, so nothing else would refuse to load the other kind
+            self.register_buffer("has_layer_norm", torch.ones(()))
         centre, radius = centre_and_radius(actions)
         self.register_buffer("centre", centre, persistent=False)
         self.register_buffer("factor", (1 / radius).where(radius > 0, 0.0), persistent=False)
@@ -52,6 +56,7 @@ class Critics(nn.Module):
         """
         values = torch.cat([features, (action - self.centre) * self.factor], 1)
         values = values.expand(self._count, -1, -1)
+        layers: Iterator[tuple[Tensor, Tensor]]
         layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
         for depth, (weight, bias) in enumerate(layers):
             if depth:
@@ -67,11 +72,19 @@ class SoftActorCritic(nn.Module):
     """A squashed policy, twin `critics` and a `log_temperature`, on the features of one `encoder`.
 
     `actor` holds the policy's dense layers and its `head`. The critics' values are in the units of
-    `reward_scale`, if that is set. `layer_norm` is for the critics.
+    `reward_scale`, if that is set. `layer_norm` is for the critics. `temperature` is the first one,
+    and also replaces that of loaded weights which began with another.
     """
 
+    first_temperature: Tensor
+
     def __init__(
-        self, encoder: Encoder, actions: ActionSpec, hidden: Sequence[int], layer_norm: bool = False
+        self,
+        encoder: Encoder,
+        actions: ActionSpec,
+        hidden: Sequence[int],
+        layer_norm: bool = False,
+        temperature: float = 1.0,
     ) -> None:
         super().__init__()
         self.encoder = encoder
@@ -80,12 +93,19 @@ class SoftActorCritic(nn.Module):
             self.actor.extend([nn.Linear(before, after), nn.ReLU(inplace=True)])
         self.actor.append(SquashedHead(hidden[-1], actions))
         self.critics = Critics(encoder.width, actions, hidden, layer_norm)
-        self.log_temperature = nn.Parameter(torch.zeros(()))
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.register_buffer("first_temperature", torch.tensor(float(temperature)))
         self.reward_scale: RewardScale | None = None
         self.description = (
             f"{encoder.description} -> dense {', '.join(map(str, hidden))} (relu), one each for "
             f"the policy of {actions.size} actions and two critics"
         )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        key, own = f"{prefix}first_temperature", self.first_temperature
+        if float(state_dict.get(key, own)) != float(own):
+            state_dict = state_dict | {key: own, f"{prefix}log_temperature": own.log()}
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     @property
     def head(self) -> SquashedHead:

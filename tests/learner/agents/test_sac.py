@@ -135,6 +135,42 @@ def test_the_target_is_the_literal_one():
     assert_close(weights(agent.target.network), halfway)
 
 
+def test_the_actors_gradient_is_the_literal_one():
+    agent, batch = seeded(temperature=0.3, max_gradient_norm=0)
+    network, features = copy.deepcopy(agent.network), batch.observation["x"]
+    torch.manual_seed(1)
+    policy = network.actor(features)
+    normal = distributions.Normal(policy.mean, policy.log_deviation.exp())
+    u = normal.rsample()
+    log_probability = (normal.log_prob(u) - (1 - u.tanh().square()).log()).sum(1)
+    q = torch.minimum(*network.critics(features, network.head.to_action(u.tanh())))
+    expected = torch.autograd.grad((0.3 * log_probability - q).mean(), network.actor.parameters())
+    torch.manual_seed(1)
+    agent._train_actor(features, 0.1, 0.1)
+    assert_close([each.grad for each in agent.network.actor.parameters()], expected)
+
+
+def test_an_actor_that_diverges_shows_in_the_loss():
+    agent, batch = seeded(learning_rate=1e30)
+    assert not agent.update(batch, 1).metrics["loss"].isfinite()
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_critics_refuse_weights_that_were_trained_the_other_way(layer_norm):
+    own, other = (seeded(layer_norm=each)[0].network for each in (layer_norm, not layer_norm))
+    with pytest.raises(RuntimeError, match="has_layer_norm"):
+        own.load_state_dict(other.state_dict())
+
+
+def test_a_changed_temperature_replaces_the_tuned_one():
+    agent, batch = seeded(temperature=0.1, learning_rate=0.5)
+    agent.update(batch, 1)
+    for temperature, expected in [(0.1, 0.1 * math.exp(-0.5)), (2, 2)]:
+        resumed, _ = seeded(temperature=temperature)
+        resumed.load_state_dict(agent.state_dict())
+        assert resumed.update(batch, 1).metrics["temperature"] == pytest.approx(expected, rel=1e-4)
+
+
 def test_each_step_trains_only_its_own_weights():
     agent, batch = seeded(replace(MIXED, actions=CONTINUOUS, masked=False))
     parts = dict(agent.network.named_parameters())
@@ -204,12 +240,12 @@ def test_a_time_limit_is_no_ending():
     assert torch.cat(discounts).min() == pytest.approx(0.99)
 
 
-@pytest.mark.slow
-def test_the_published_preset_makes_one_update_for_each_step_of_any_environment():
-    training = Training("sac", "HalfCheetah-v5", hidden=[4]).train(5_100)
+def test_the_published_preset_makes_one_update_for_each_step_of_any_environment(monkeypatch):
+    monkeypatch.setattr("in_process.choose_preset", lambda *_: "mujoco")
+    training = Training("sac", "Pendulum-v1", hidden=[4]).train(5_060)
     steps, updates = training.counters.steps, training.counters.updates
-    training.train(100)
-    assert training.counters.updates - updates == training.counters.steps - steps == 100
+    training.train(40)
+    assert training.counters.updates - updates == training.counters.steps - steps == 40
     assert training.counters.samples == 256 * training.counters.updates
 
 
