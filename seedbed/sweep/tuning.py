@@ -105,6 +105,11 @@ class _Trainable(tune.Trainable):
     def load_checkpoint(self, checkpoint: Any) -> None:
         pass
 
+    def cleanup(self) -> None:
+        self._modules.cleanup()
+        # Ray sends it to a process that is slow to exit, and its handler would print a traceback.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     def _run(self, job: Job, order: Order) -> Outcome:
         if not (job.out / RECORD).exists():
             raise OSError(f"there is no {job.out / RECORD}. Put --out where all nodes can see it")

@@ -83,8 +83,10 @@ def test_a_grid_ranks_bad_trials_last_and_gives_a_config(words, command, out):
 
 
 def test_a_sweep_fails_if_all_its_trials_do(words, start):
-    printed = start(*words("agent.learning_rate = [1e30]", *SALARY, "--steps=256")).wait(status=1)
-    assert "all 1 trials failed, 1 of them with FloatingPointError" in printed
+    sweep = start(*words("agent.learning_rate = [1e30]", *SALARY, "--steps=256"))
+    assert sweep.process.wait(600) == 1
+    assert "all 1 trials failed, 1 of them with FloatingPointError" in sweep.output
+    assert "Traceback" not in sweep.output
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
