@@ -85,7 +85,7 @@ _EXAMPLES = {
         "train": "dqn CartPole-v1 --steps 50000 --out runs/first",
         "resume": "runs/first --steps 100000",
         "suite": "ppo CartPole-v1 Acrobot-v1 --seeds 3",
-        "sweep": "ppo CartPole-v1 --space space.toml --steps 50000",
+        "sweep": "ppo CartPole-v1 --space space.toml --trials 10",
         "list": "presets ppo",
     },
     "Results": {
