@@ -102,7 +102,7 @@ class Board:
     def _refreshed(self, ids: Sequence[str]) -> list[WatchedRun]:
         runs = [self._runs[each] for each in dict.fromkeys(ids) if each in self._runs][:MAX_SHOWN]
         for run in runs:
-            run.refresh(self._own and self._own.latest)
+            run.refresh(self._own.latest if self._own else None)
         return runs
 
     def _search_if_due(self) -> None:
@@ -112,7 +112,7 @@ class Board:
         known = {run.path: run for run in self._runs.values()}
         runs = [known.get(path) or WatchedRun(path) for path in self._find()]
         for run in runs:
-            run.refresh(self._own and self._own.latest)
+            run.refresh(self._own.latest if self._own else None)
         if [run.path for run in runs] != list(known):
             labels = short_labels([Path(os.path.abspath(run.path)) for run in runs])
             self._labels = {run.id: label for run, label in zip(runs, labels, strict=True)}

@@ -40,6 +40,17 @@ class ProgressLog:
         self._path = path
         self._forget()
 
+    def _forget(self) -> None:
+        self.last: dict[str, Any] = {}  # the last whole line
+        self.keys: dict[str, None] = {}  # seen so far, in their order
+        self.is_damaged = False
+        self._first = b""
+        self._last_at = self._end = 0  # the offsets of `last`, and of its end
+        self._scanned = 0
+        self._dated_from: dict[str, int] = {}  # by key of _TAKEN_AT: where lines have its steps
+        self._block_starts = array("d")  # the place of each block's first line that stands
+        self._extremes: dict[str, array[float]] = defaultdict(lambda: array("d"))  # points
+
     @property
     def share_scanned(self) -> float:
         return 1.0 if self._end - self._scanned < _CATCH_UP_BYTES else self._scanned / self._end
@@ -111,17 +122,6 @@ class ProgressLog:
             )
             series[key] = _thinned(x[shown], y[shown])
         return series
-
-    def _forget(self) -> None:
-        self.last: dict[str, Any] = {}  # the last whole line
-        self.keys: dict[str, None] = {}  # seen so far, in their order
-        self.is_damaged = False
-        self._first = b""
-        self._last_at = self._end = 0  # the offsets of `last`, and of its end
-        self._scanned = 0
-        self._dated_from: dict[str, int] = {}  # by key of _TAKEN_AT: where lines have its steps
-        self._block_starts = array("d")  # the place of each block's first line that stands
-        self._extremes: dict[str, array[float]] = defaultdict(lambda: array("d"))  # points
 
     def _read_between(
         self, file: BinaryIO, axis: int, low: float, high: float

@@ -145,7 +145,7 @@ class _Recorder(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **_: Any) -> None:
         run = self._run_of(trial)
-        cause = (trial.get_error() or "").strip().rpartition("\n")[2]
+        cause = str(trial.get_error() or "").strip().rpartition("\n")[2]
         problem = f"Ray lost its process {_RESTARTS + 1} times. {cause}"
         result: dict[str, Any] = {"stage": len(run.scores) + 1, "outcome": Outcome(None, problem)}
         if self._is_pbt:  # the others would wait for it for ever

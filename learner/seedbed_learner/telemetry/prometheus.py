@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Protocol
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -133,7 +133,7 @@ class MetricsEndpoint(Collector):
         return _labelled("seedbed_faults", "Faults since this process started.", "kind", faults)
 
 
-def _labelled(name: str, doc: str, label: str, values: dict[str, float]) -> Metric:
+def _labelled(name: str, doc: str, label: str, values: Mapping[str, float]) -> Metric:
     family = CounterMetricFamily(name, doc, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
