@@ -1,5 +1,6 @@
 """`seedbed dashboard`: shows run folders live in a browser."""
 
+import signal
 import sys
 import threading
 from contextlib import closing
@@ -41,6 +42,8 @@ def run(line: CommandLine) -> None:
             print("There is no login: anyone who can reach it sees these runs.", file=sys.stderr)
         if not [run for each in folders for run in runs_in(each, _tell_of_skip)]:
             print(f"There is no run in {place} yet. The page waits for one.", file=sys.stderr)
+        # A script's background job starts with SIGINT ignored, and the other servers stop on it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         print(f"Dashboard on {server.urls}", flush=True)
         threading.Event().wait()
 
