@@ -10,6 +10,7 @@ import pytest
 from compose_project import ComposeProject, poll
 from docker_engine import docker, inspect, logs
 from launching import free_port, summary
+from watched_runs import fetch, first_run
 
 DOWN = "ALERTS{alertname='SeedbedLearnerDown'}"
 
@@ -41,6 +42,13 @@ def test_pong_trains_and_prometheus_scrapes_it(cluster):
     assert cluster.query("seedbed_frames_total / seedbed_steps_total") == [4]
     assert cluster.query("up") == [1]
     poll(lambda: inspect(cluster.container("learner"))["State"]["Health"]["Status"] == "healthy")
+
+
+def test_the_learner_publishes_its_dashboard(cluster):
+    address = cluster.compose("port", "learner", "9464").strip()
+    assert address.startswith("127.0.0.1:")
+    assert "Bottleneck" in fetch(address, "/", Accept="text/html", User_Agent="Mozilla/5.0").body
+    poll(lambda: first_run(address)["steps"])
 
 
 def test_no_process_is_roots_and_the_actor_has_no_torch(cluster):
