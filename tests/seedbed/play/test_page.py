@@ -89,6 +89,8 @@ class Tab:
 
     def settle(self):
         self.page.clock.fast_forward(SETTLE_MILLISECONDS)
+        # A timer that was set before the clock became ours runs in real time, and keys do not wait.
+        expect(self.page.locator("#new")).not_to_have_attribute("aria-disabled", "true")
         self.page.mouse.move(0, 0)  # or Firefox counts two clicks on one spot as a double click
 
     def careful_button(self):
