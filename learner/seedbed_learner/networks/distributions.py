@@ -144,6 +144,14 @@ class MultiDiscreteHead(nn.Module):
         return {"probabilities": torch.cat(parts, -1)}
 
 
+def register_bounds(head: nn.Module, actions: ActionSpec) -> None:
+    """Gives it `low`, `high`, `centre` and `radius`, float32 [D], which checkpoints leave out."""
+    low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
+    centre, radius = centre_and_radius(actions)
+    for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
+        head.register_buffer(name, values.clone(), persistent=False)
+
+
 class ContinuousHead(nn.Module):
     """A Gaussian with one learned deviation per component. Samples of -1 and 1 are the bounds."""
 
@@ -156,10 +164,7 @@ class ContinuousHead(nn.Module):
         super().__init__()
         self.output = nn.Linear(inputs, actions.size)
         self.log_deviation = nn.Parameter(torch.zeros(actions.size))
-        low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
-        centre, radius = centre_and_radius(actions)
-        for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
-            self.register_buffer(name, values.clone(), persistent=False)
+        register_bounds(self, actions)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Gaussian:
         return Gaussian(self.output.forward(features), self.log_deviation)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seedbed_learner.networks.distributions import centre_and_radius, is_bounded
+from seedbed_learner.networks.distributions import is_bounded, register_bounds
 from seedbed_learner.networks.torsos import initialise_orthogonally
 from seedbed_protos.settings import SettingError
 from seedbed_protos.spec import ActionSpec
@@ -57,10 +57,7 @@ class SquashedHead(nn.Module):
         require_bounds(actions)
         self.output = nn.Linear(inputs, 2 * actions.size)
         initialise_orthogonally(self.output, gain=0.01)
-        low, high = torch.tensor([actions.low, actions.high], dtype=torch.float32)
-        centre, radius = centre_and_radius(actions)
-        for name, values in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
-            self.register_buffer(name, values.clone(), persistent=False)
+        register_bounds(self, actions)
 
     def forward(self, features: Tensor) -> SquashedGaussian:
         """From features [..., inputs]. The log deviation stays between -5 and 2."""
