@@ -101,8 +101,10 @@ class Plan:
 
 
 def make_plan(command: str, flags: Layer, defaults: Layer | None = None) -> Plan:
-    """A new run has `defaults` over its preset, and under its flags."""
-    """Settings come from the preset or the resumed run, then --config, then the flags."""
+    """Settings come from the preset or the resumed run, then --config, then the flags.
+
+    A new run has `defaults` between its preset and --config.
+    """
     given = with_config(flags)
     if given.get("actors") != "auto":
         return _with_actors_by_cost(_make_plan(command, flags, given, defaults or {}))
