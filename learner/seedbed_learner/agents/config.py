@@ -18,8 +18,8 @@ def inherited(config: type[AgentConfig], name: str, default: Any) -> Any:
 class BuiltInConfig(AgentConfig):
     torso: str = setting(
         "auto",
-        "What reads the observation: auto, mlp, small, board, tiny, nature, data-efficient, "
-        "impala or module:Class.",
+        "What reads the observation: auto, mlp, small, board, tiny, pooled, nature, "
+        "data-efficient, impala or module:Class.",
     )
     hidden: tuple[int, ...] = setting((128, 128), "Widths of the dense layers after the torso.")
     reward_clip: float = setting(

@@ -27,8 +27,8 @@ class Encoder(nn.Module):
     - `hidden`: the widths of the dense layers.
     - `activation`: what follows each of those, "relu" or "tanh".
     - `normaliser`: applied first. Its statistics move only when you call its `observe`.
-    - `layer_norm`: normalise before every activation, but not inside "impala"'s residual blocks
-      or a torso of your own.
+    - `layer_norm`: normalise before every activation, but not inside "impala"'s residual blocks,
+      "pooled" or a torso of your own.
     """
 
     def __init__(

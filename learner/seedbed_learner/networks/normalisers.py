@@ -69,7 +69,12 @@ class RunningMoments(nn.Module):
 
     def observe(self, values: Tensor) -> None:
         """Add float32 [N, *shape], N > 0."""
-        variance, mean = torch.var_mean(self._without_outliers(values, None), 0, correction=0)
+        values = self._without_outliers(values, None)
+        if values.dim() > 3:  # on a few large images, `var_mean` takes 30 times as long
+            mean = values.mean(0)
+            variance = (values - mean).square_().mean(0)
+        else:
+            variance, mean = torch.var_mean(values, 0, correction=0)
         self._merge(variance, mean, len(values) / self.count.add_(len(values)))
 
     def observe_where(self, values: Tensor, counted: Tensor) -> None:

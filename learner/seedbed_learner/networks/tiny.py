@@ -31,13 +31,17 @@ class RandomShift(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not (self.is_used and self.training and torch.is_grad_enabled()):
             return images
-        count, _, height, width = images.shape
+        count, channels, height, width = images.shape
         device = images.device
         is_moved = torch.rand(count, device=device) < self.share
         top, left = torch.randint(3, (2, count), device=device).where(is_moved, 1)
         padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-        crops = padded.unfold(1, height, 1).unfold(2, width, 1)  # [B, 3, 3, C, H, W], a view
-        return crops[torch.arange(count, device=device), top, left]
+        # Whole lines are copied at once, from a view of the one that starts at each pixel.
+        lines = padded.flatten().unfold(0, width * channels, channels)
+        tops = torch.arange(count, device=device) * (height + 2) + top
+        starts = (tops[:, None] + torch.arange(height, device=device)) * (width + 2) + left[:, None]
+        crops = lines.index_select(0, starts.flatten())
+        return crops.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
 class ChangeConv2d(nn.Conv2d):

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from seedbed_learner.networks import convolutions
+from seedbed_learner.networks import convolutions, pooled
 from seedbed_learner.networks.fields import FieldReader
 from seedbed_learner.networks.patches import patch_features
 from seedbed_learner.networks.tiny import tiny_stack
@@ -16,7 +16,7 @@ from seedbed_protos.settings import SettingError, did_you_mean
 from seedbed_protos.spec import Field
 from seedbed_protos.user_modules import import_object
 
-TORSOS = ("auto", "mlp", "small", "board", "tiny", "nature", "data-efficient", "impala")
+TORSOS = ("auto", "mlp", "small", "board", "tiny", "pooled", "nature", "data-efficient", "impala")
 # On a tic-tac-toe board a 3x3 filter has one position, so it would only be a narrow dense layer.
 _SMALLEST_CONVOLVED_SIDE = 5
 _FIXED_LAYERS = {
@@ -32,7 +32,7 @@ class TorsoOptions:
     name: str = "auto"  # one of TORSOS, or module:Class
     large_images: str = "nature"  # what "auto" gives to images that the Nature CNN fits
     orthogonal: bool = False  # the initialisation of plain convolutions and dense layers
-    shifted_share: float = 0.0  # of the images that "tiny" trains on
+    shifted_share: float = 0.0  # of the images that "tiny" or "pooled" trains on
     normalise_images: bool = False
     layer_norm: bool = False
     # These three shape "impala" alone.
@@ -85,7 +85,7 @@ class FieldTorso(nn.Module):
                 return patch_features(cast(nn.Sequential, self.stack), frames)
         values = self.reader.forward(observation)
         if self.stack is not None:
-            values = self.stack(values).permute(0, 2, 3, 1)  # memory order: flattening is free
+            values = self.stack(values).movedim(1, -1)  # memory order: flattening is free
         return values if values.dim() == 2 else values.flatten(1)
 
 
@@ -166,18 +166,16 @@ def _choose(field: Field, options: TorsoOptions) -> str:
 
 def _image_stack(field: Field, name: str, options: TorsoOptions) -> nn.Module:
     channels, height, width = field.shape
-    if name == "impala":
+    if name == "pooled":
+        _require_side(field, name, pooled.SMALLEST_SIDE)
+        stack = pooled.pooled_stack(field.shape, options.shifted_share)
+    elif name == "impala":
         stack = convolutions.impala_stack(
             field.shape, options.width, options.spectral_norm, options.pool_size
         )
     else:
         layers = _FIXED_LAYERS.get(name) or convolutions.small_layers(height, width)
-        side = convolutions.smallest_side(layers)
-        if min(height, width) < side:
-            raise SettingError(
-                f"The torso {name!r} needs images of at least {side}x{side}, and {field.name!r} "
-                f"is {height}x{width}. Use --agent.torso auto."
-            )
+        _require_side(field, name, convolutions.smallest_side(layers))
         if name == "tiny":
             stack = tiny_stack(field.shape, options.shifted_share)
         else:
@@ -187,3 +185,12 @@ def _image_stack(field: Field, name: str, options: TorsoOptions) -> nn.Module:
     if options.layer_norm:
         convolutions.add_layer_norms(stack)
     return stack.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _require_side(field: Field, name: str, side: int) -> None:
+    _, height, width = field.shape
+    if min(height, width) < side:
+        raise SettingError(
+            f"The torso {name!r} needs images of at least {side}x{side}, and {field.name!r} "
+            f"is {height}x{width}. Use --agent.torso auto."
+        )

@@ -80,6 +80,8 @@ def test_policy_and_value_share_a_tower_only_on_images():
         ("auto", (1, 36, 36), "nature", 64),
         ("auto", (4, 84, 84), "nature", 3136),
         ("tiny", (4, 42, 42), "tiny", 32 * 4 * 4),
+        ("pooled", (4, 42, 42), "pooled", 256),
+        ("pooled", (3, 10, 37), "pooled", 256),
         ("board", (5, 6, 7), "board", 768),
         ("data-efficient", (4, 84, 84), "data-efficient", 576),
         ("impala", (4, 84, 84), "impala", 32 * 11 * 11),
