@@ -16,6 +16,8 @@ from seedbed_learner.cuda.graphs import after_backward
 class Adam:
     """Kingma and Ba, arXiv 1412.6980. A `max_gradient_norm` of 0 turns clipping off."""
 
+    square_decay = 0.999
+
     def __init__(
         self, parameters: Iterable[Tensor], epsilon: float, max_gradient_norm: float
     ) -> None:
@@ -36,10 +38,14 @@ class Adam:
 
     @torch.no_grad()
     def _step(self, learning_rate: float | Tensor) -> None:
+        self._move(self.parameters, learning_rate)
+
+    def _move(self, moved: list[Tensor], learning_rate: float | Tensor) -> None:
+        """Adds each parameter's step to its counterpart in `moved`."""
         reached = [
-            (parameter, parameter.grad, mean, square)
-            for parameter, mean, square in zip(
-                self.parameters, self.means, self.squares, strict=True
+            (counterpart, parameter.grad, mean, square)
+            for parameter, counterpart, mean, square in zip(
+                self.parameters, moved, self.means, self.squares, strict=True
             )
             if parameter.grad is not None
         ]
@@ -57,7 +63,7 @@ class Adam:
             [self.count.add_(1)] * len(parameters),
             lr=cast(float, learning_rate),  # another overload takes float32 [] on the device
             beta1=0.9,
-            beta2=0.999,
+            beta2=self.square_decay,
             weight_decay=0.0,
             eps=self.epsilon,
             amsgrad=False,
@@ -69,6 +75,8 @@ class Adam:
         return {"count": self.count, "means": list(self.means), "squares": list(self.squares)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "sides" in state:  # SOAP's moments are in other bases, so these start anew
+            return
         saved = [state["count"], *state["means"], *state["squares"]]
         for own, values in zip([self.count, *self.means, *self.squares], saved, strict=True):
             own.copy_(values)

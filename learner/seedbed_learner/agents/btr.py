@@ -45,6 +45,11 @@ class BTRConfig(NoisyDistributionalConfig):
                 "--agent.double-q picks one next action, but --agent.munchausen averages over all "
                 "of them. Turn one of the two off."
             )
+        if self.munchausen and self.gap_cost:
+            raise SettingError(
+                "--agent.munchausen already takes an action's gap from its target, as "
+                "--agent.gap-cost does. Turn one of the two off."
+            )
 
     def epsilon(self, steps: int) -> float:
         is_off = self.epsilon_off_steps is not None and steps >= self.epsilon_off_steps
@@ -86,7 +91,8 @@ class BTR(DQN):
                 targets = self._munchausen_targets(batch, returns.mean(1), next_returns)
             else:
                 best = row_of_action(next_returns.mT, self.next_action(batch, next_q))
-                targets = batch.reward.unsqueeze(1) + batch.discount.unsqueeze(1) * best
+                reward = self.less_gap_cost(batch, returns.mean(1))
+                targets = reward.unsqueeze(1) + batch.discount.unsqueeze(1) * best
         predictions = row_of_action(returns.mT, batch.action)
         if fractions is None:
             errors = (targets - predictions).squeeze(1)

@@ -16,10 +16,11 @@ from seedbed_learner.agents.interface import Acting, Decision, Update, WindowRep
 from seedbed_learner.agents.losses.q_learning import huber, q_learning_errors
 from seedbed_learner.agents.losses.reductions import weighted_mean
 from seedbed_learner.agents.scaling import Scaling
+from seedbed_learner.agents.soap import Soap
 from seedbed_learner.agents.target import TargetNetwork
 from seedbed_learner.data.batches import Transitions
 from seedbed_learner.networks.encoder import Encoder
-from seedbed_learner.networks.masking import best_action, q_outputs
+from seedbed_learner.networks.masking import best_action, of_action, q_outputs
 from seedbed_learner.networks.noisy import Noise
 from seedbed_learner.networks.normalisers import build_normaliser
 from seedbed_learner.networks.q_head import HeadOptions
@@ -49,17 +50,26 @@ class DQNConfig(QConfig):
     epsilon_decay: Literal["linear", "exponential"] = setting("linear", "How epsilon falls.")
     random_shift: float = setting(
         0.0,
-        "The share of training images that the tiny torso moves by up to a pixel each way. "
-        "It falls with the learning rate.",
+        "The share of training images that the tiny or pooled torso moves by up to a pixel each "
+        "way. It falls with the learning rate.",
         at_least=0,
         at_most=1,
+    )
+    optimiser: Literal["adam", "soap"] = setting(
+        "adam", "soap is Adam in each layer's eigenbasis: it learns more from a costlier update."
+    )
+    gap_cost: float = setting(
+        0.0,
+        "Advantage learning: a target loses this share of its action's gap to the best one.",
+        at_least=0,
+        at_most=0.99,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.random_shift and self.torso != "tiny":
+        if self.random_shift and self.torso not in ("tiny", "pooled"):
             raise SettingError(
-                f"--agent.random-shift needs --agent.torso tiny, not {self.torso}. "
+                f"--agent.random-shift needs --agent.torso tiny or pooled, not {self.torso}. "
                 "Use --agent.random-shift 0."
             )
 
@@ -131,7 +141,7 @@ class DQN(BuiltInAgent):
             self.network, config.target_interval, config.target_rate
         )
         self._shifts = [part for part in encoder.modules() if isinstance(part, RandomShift)]
-        self.optimiser = Adam(
+        self.optimiser = (Soap if config.optimiser == "soap" else Adam)(
             self.network.parameters(), config.adam_epsilon, config.max_gradient_norm
         )
 
@@ -175,6 +185,8 @@ class DQN(BuiltInAgent):
         for shift in self._shifts:
             shift.share.fill_(self.config.random_shift * annealing)
         update = self.runner.run(self._train_step, batch, learning_rate)
+        if isinstance(self.optimiser, Soap):
+            self.optimiser.refresh(self.target.updates)
         self.target.after_update()
         metrics = update.metrics | {"epsilon": self.config.epsilon(steps)}
         if diagnosis:
@@ -214,10 +226,17 @@ class DQN(BuiltInAgent):
             next_q = self.target_output(batch)
             next_action = self.next_action(batch, next_q)
         q = self.network(batch.observation, Noise.PER_BATCH)
-        errors = q_learning_errors(
-            q, batch.action, batch.reward, batch.discount, next_q, next_action
-        )
+        reward = self.less_gap_cost(batch, q)
+        errors = q_learning_errors(q, batch.action, reward, batch.discount, next_q, next_action)
         return Losses(huber(errors), errors.detach().abs(), next_q)
+
+    @torch.no_grad()
+    def less_gap_cost(self, batch: Transitions, q: Tensor) -> Tensor:
+        """The rewards [B] of advantage learning (Bellemare et al., arXiv 1512.04860)."""
+        if not self.config.gap_cost:
+            return batch.reward
+        gap = of_action(q, best_action(q, batch.mask)) - of_action(q, batch.action)
+        return batch.reward - self.config.gap_cost * gap
 
     def next_action(self, batch: Transitions, target_q: Tensor) -> Tensor:
         """Int64 [B]: the legal action to bootstrap from, given the target's values [B, A]."""

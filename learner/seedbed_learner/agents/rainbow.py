@@ -101,18 +101,19 @@ class Rainbow(DQN):
             next_q = network.expectation(next_logits)
             next_action = self.next_action(batch, next_q)
         logits = network.logits(batch.observation, Noise.PER_BATCH)
+        reward = batch.reward
+        if self.config.gap_cost:
+            reward = self.less_gap_cost(batch, network.expectation(logits.detach()))
         losses = categorical_losses(
             network.support,
             logits,
             batch.action,
-            batch.reward,
+            reward,
             batch.discount,
             next_logits,
             next_action,
         )
-        clipped = clipped_share(
-            network.support, batch.reward, batch.discount, next_logits, next_action
-        )
+        clipped = clipped_share(network.support, reward, batch.discount, next_logits, next_action)
         if (units := network.reward_scale) is not None:
             units.headroom.mul_(torch.where(clipped > _TOLERATED_CLIPPING, _SHRINKING, 1.0))
         return Losses(losses, losses, next_q, clipped)

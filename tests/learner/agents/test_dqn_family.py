@@ -29,6 +29,7 @@ from seedbed_learner.agents.losses.munchausen import munchausen_targets
 from seedbed_learner.agents.rainbow import RainbowConfig
 from seedbed_learner.networks.noisy import Noise, NoisyLinear
 from seedbed_learner.networks.spectral import SpectralConv2d
+from seedbed_protos.settings import SettingError
 
 FAMILY = ["dqn", "rainbow", "btr"]
 ROWS = torch.arange(8)
@@ -65,6 +66,27 @@ def test_with_their_parts_off_all_three_have_the_literal_dqn_loss(name, settings
     update = agent.update(batch, 0)
     assert_close((update.metrics["loss"], update.priorities), (loss, errors))
     assert_close(gradients(agent.network), torch.cat([part.flatten() for part in expected]))
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_a_gap_cost_takes_its_share_of_the_gap_to_the_best_legal_action_from_the_reward(name):
+    settings = {"dqn": {}, "rainbow": {"noisy": False}}.get(name)
+    settings = {"noisy": False, "munchausen": False} if settings is None else settings
+    agent, batch = with_another_target(name, gap_cost=0.6, **settings), random_transitions(MASKED)
+    torch.manual_seed(0)  # for the quantiles
+    q = agent.network(batch.observation, Noise.PER_BATCH).detach()
+    gap = q[ROWS, best_legal(q, batch.mask)] - q[ROWS, batch.action]
+    assert gap.max() > 1e-3
+    torch.manual_seed(0)
+    losses = agent.losses(batch).losses
+    agent.config = replace(agent.config, gap_cost=0)
+    torch.manual_seed(0)
+    assert_close(losses, agent.losses(replace(batch, reward=batch.reward - 0.6 * gap)).losses)
+
+
+def test_a_gap_cost_on_top_of_munchausen_is_refused():
+    with pytest.raises(SettingError, match="gap-cost"):
+        BTRConfig(gap_cost=0.5)
 
 
 def test_rainbow_picks_with_the_online_network_and_values_with_the_target():

@@ -39,10 +39,12 @@ ANNEALED = {"anneal_steps": 100, "learning_rate": 1e-2}
 PPO = ANNEALED | {"anneal_clip_range": True, "clip_range": 0.05, "epochs": 2, "minibatches": 2}
 PPO |= {"anneal_entropy_cost": True, "entropy_cost": 0.1, "penalty_steps": 100}
 SMALL_FRAMES = replace(ATARI, fields=(replace(ATARI.fields[0], shape=(1, 24, 24)),))
+POOLED = {"torso": "pooled", "random_shift": 0.5, "optimiser": "soap", "gap_cost": 0.5}
 VARIANTS = {
     "dqn": ("dqn", MIXED, Q | {"target_rate": 0.5}),
     "rainbow": ("rainbow", MIXED, Q),
     "dqn-tiny": ("dqn", SMALL_FRAMES, Q | ANNEALED | {"torso": "tiny", "random_shift": 0.5}),
+    "dqn-pooled": ("dqn", SMALL_FRAMES, Q | POOLED),
     "btr": ("btr", MINATAR, Q | {"torso": "impala", "torso_width": 1}),
     "r2d2": ("r2d2", MIXED, Q | {"burn_in": 2, "n_step": 2, "lstm_size": 8}),
     "vtrace": ("vtrace", MULTI, ANNEALED | {"lstm_size": 8}),
