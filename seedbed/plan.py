@@ -18,8 +18,9 @@ from seedbed.settings.env_wrappers import require_allowed_wrappers, wrapper_modu
 from seedbed.settings.implied import added_since, added_to_agent_since, implied_by
 from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunchConfig
 from seedbed.settings.layers import LIMITS, Layer, dotted, merged, normalised, read_toml
-from seedbed.settings.presets import choose_preset, load_preset
+from seedbed.settings.presets import choose_preset, fitted_to, load_preset
 from seedbed.settings.ray_flag import require_ray
+from seedbed.settings.released import preset_as_released, preset_over_run
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
 from seedbed.settings.starting_policy import inherited_settings, require_same_spaces
 from seedbed.settings.values import build, convert, field_types
@@ -179,7 +180,9 @@ def _plan_new(
 
     def layer_with(preset: str) -> Layer:
         """A policy's settings outrank a preset, unless the user has named that."""
-        below = [load_preset(agent, preset), inherited]
+        is_released = start and launch.preset and "self_play" not in start.settings
+        loaded = (preset_as_released if is_released else load_preset)(agent, preset)
+        below = [fitted_to(env_id, loaded), inherited]
         implied = added_to_agent_since(start.settings) if start else implied_by(agent, given)
         return merged(*(below[::-1] if launch.preset else below), implied, defaults, given)
 
@@ -271,14 +274,14 @@ def _plan_resume(
     if command == "train":
         require_allowed_wrappers(stored["env"], given.get("env", {}), launch.allow_module)
     agent = given.get("agent", {}).get("name", stored["agent"]["name"])
-    preset = load_preset(agent, launch.preset) if launch.preset else {}
-    layer = merged(stored, preset, added_since(stored), given)
+    earlier = run_folder.read_launch(path)
+    preset = preset_over_run(agent, launch.preset, earlier.origin) if launch.preset else {}
+    layer = merged(stored, fitted_to(stored["env"]["id"], preset), added_since(stored), given)
     roles = stored["env"].get("roles", "spaces")
     if layer["env"]["roles"] not in (roles, None, "none"):
         raise SettingError(f"{path} keeps the roles that it began with; leave --env.roles out.")
     layer["env"] = layer["env"] | {"roles": roles}
     require_known(layer, agent)
-    earlier = run_folder.read_launch(path)
     is_unsaved = launch.start_from and not Checkpoints(path).folders("latest")
     start = read_policy(Path(launch.start_from or "")) if is_unsaved else None
     settings = to_settings(layer, given)

@@ -11,6 +11,8 @@ _ADDED = {
     "barrier_cost": 0.0,
     "anneal_entropy_cost": False,
     "penalty_steps": 0,
+    "optimiser": "adam",
+    "gap_cost": 0.0,
 }
 
 

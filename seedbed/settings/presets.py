@@ -9,6 +9,7 @@ from pathlib import Path
 
 from seedbed.settings.layers import Layer, merged, normalised
 from seedbed.settings.resolve import require_known
+from seedbed_actor.envs.config import ATARI_SETTINGS
 from seedbed_actor.envs.ids import is_atari
 from seedbed_learner.agents.registry import BUILT_IN, built_in_base, find_agent
 from seedbed_protos.settings import SettingError, did_you_mean
@@ -91,6 +92,14 @@ def _matches(env_id: str, pattern: str) -> bool:
 
 def load_preset(agent: str, name: str) -> Layer:
     return merged(_DEFAULT_LIMIT, _extended(agent, presets_of(agent), name, ()))
+
+
+def fitted_to(env_id: str, preset: Layer) -> Layer:
+    """An Atari preset may serve another game, which has no lives or sticky actions to set."""
+    if is_atari(env_id) or "env" not in preset:
+        return preset
+    env = preset["env"]
+    return preset | {"env": {key: env[key] for key in env if key not in ATARI_SETTINGS}}
 
 
 def _extended(agent: str, presets: dict[str, Layer], name: str, above: tuple[str, ...]) -> Layer:

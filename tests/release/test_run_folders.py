@@ -72,7 +72,7 @@ def test_a_report_has_the_same_scores(release, stored, capsys):
 
 
 def test_the_report_knows_the_releases_presets(release):
-    table = Path(seedbed.__file__).parent / "report" / "released_presets.json"
+    table = Path(seedbed.__file__).parent / "settings" / "released_presets.json"
     assert release.run(SUPPORT / "released_presets.py") == table.read_text()
 
 

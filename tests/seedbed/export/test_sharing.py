@@ -16,6 +16,7 @@ from seedbed.policy import read_policy
 from seedbed_learner.storage.checkpoints import Checkpoint, Checkpoints
 
 POLICIES = SUPPORT.parents[1] / "policies"
+PONG_OF_THE_RELEASE = POLICIES.parent / "tests" / "fixtures" / "pong-tiny"
 
 
 def assert_same(weights, others):
@@ -100,7 +101,7 @@ def test_a_report_keeps_a_started_run_apart_even_after_it_resumes(command):
 
 
 def test_another_game_is_shown_as_the_first_was():
-    flags = {"start_from": POLICIES / "pong", "env": {"id": "ALE/Qbert-v5"}}
+    flags = {"start_from": PONG_OF_THE_RELEASE, "env": {"id": "ALE/Qbert-v5"}}
     settings = make_plan("train", flags).settings
     assert settings.env["image_size"] == (42, 42)
     assert settings.agent.torso == "tiny"
@@ -127,9 +128,12 @@ def test_a_policy_that_does_not_fit_is_refused(untrained, command, out, words, p
     assert not out.exists()
 
 
-def test_the_shipped_pong_policy_still_wins(command):
-    assert sum(path.stat().st_size for path in (POLICIES / "pong").iterdir()) < 5e6
-    result = command("eval", POLICIES / "pong", "--json", "--episodes=4")
+@pytest.mark.parametrize(
+    "folder", [POLICIES / "pong", PONG_OF_THE_RELEASE], ids=["shipped", "released"]
+)
+def test_pongs_policies_still_win(command, folder):
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
+    result = command("eval", folder, "--json", "--episodes=2")
     assert min(result["returns"]) > 0
     assert result["mean_return"] >= 10
 

@@ -10,10 +10,10 @@ import pytest
 import seedbed
 from seedbed.objects import with_named_objects
 from seedbed.plan import make_plan
-from seedbed.report import changes
+from seedbed.settings.released import released_presets
 from written_runs import noted, write_run
 
-RELEASED = json.loads(Path(changes.__file__).with_name("released_presets.json").read_text())["ppo"]
+RELEASED = released_presets()["ppo"]
 PRESETS = {
     task: {
         key.removeprefix("agent."): value
