@@ -35,7 +35,9 @@ def main() -> int:
         help="Replace these tasks' rows and curves in docs/results.md.",
     )
     parser.add_argument(
-        "--seed", type=int, help="Make only this seed of a data-efficient task, and keep the other."
+        "--seed",
+        type=int,
+        help="Make only this seed of atari-pong or a data-efficient task, and keep the others.",
     )
     flags = parser.parse_args()
     for name in flags.names:
@@ -43,13 +45,13 @@ def main() -> int:
             parser.error(f"no task starts with {name!r}; --help lists them")
     tasks = [task for task in TASKS if task.name.startswith(tuple(flags.names) or "")]
     for task in tasks if flags.seed is not None else ():
-        if not (task.suite and 0 <= flags.seed < task.seeds):
+        if not (task.by_seed and 0 <= flags.seed < task.seeds):
             parser.error(f"{task.name} has no seed {flags.seed} that can be made by itself")
     folder = _PAGE.with_suffix("") if flags.publish else _RUNS
     measured: Results = {}
     for task in tasks:
         seeds = range(task.seeds) if flags.seed is None else [flags.seed]
-        for together in [[seed] for seed in seeds] if task.suite else [seeds]:
+        for together in [[seed] for seed in seeds] if task.by_seed else [seeds]:
             results = [_run_seed(task, seed) for seed in together]
             measured.setdefault(task.name, []).extend(results)
             kept = _record(task, results, folder, flags.publish)
@@ -93,7 +95,7 @@ def _keep(task: Task, results: list[Result], path: Path) -> Results:
     for line in path.read_text().splitlines() if path.exists() else ():
         fields = json.loads(line)
         kept.setdefault(fields.pop("task"), []).append(Result(**fields))
-    earlier = kept.get(task.name, []) if task.suite else []
+    earlier = kept.get(task.name, []) if task.by_seed else []
     by_seed = {result.seed: result for result in (*earlier, *results)}
     kept[task.name] = [by_seed[seed] for seed in sorted(by_seed)]
     records = ({"task": name, **vars(result)} for name in sorted(kept) for result in kept[name])

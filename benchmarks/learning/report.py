@@ -36,7 +36,8 @@ _COLUMNS = 3
 
 def is_met(task: Task, results: list[Result]) -> bool:
     if task.by_mean:
-        return task.is_met_by(_mean(results))
+        is_sunk = task.floor is not None and any(each.fresh[0] < task.floor for each in results)
+        return task.is_met_by(_mean(results)) and not is_sunk
     return _seeds_met(task, results) >= task.seeds - task.may_miss
 
 
@@ -79,7 +80,7 @@ def draw_atari(results: Results, path: Path) -> None:
     tasks = [task for task in TASKS if task.name.startswith("atari") and task.name in results]
     if not tasks:
         return
-    figure = Figure(figsize=(4.2 * len(tasks), 2.9), layout="constrained")
+    figure = Figure(figsize=(3.4 * len(tasks), 2.9), layout="constrained")
     for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
         axes.set(title=task.title, xlabel="steps", ylabel="training return")
         _dress(axes)
@@ -162,6 +163,7 @@ def _row(task: Task, results: list[Result]) -> tuple[str, ...]:
     met = f"{_seeds_met(task, results)} of {len(results)}"
     if task.by_mean:
         met = f"a mean of {_number(_mean(results))}"
+        target += "" if task.floor is None else f", and none under {task.floor:g}"
     return (
         task.title,
         f"`{task.agent}`",

@@ -35,6 +35,7 @@ class Task:
     seeds: int = 1
     may_miss: int = 0  # seeds
     by_mean: bool = False  # the target is for the mean of the seeds
+    floor: float | None = None  # which no seed of that mean may be under
     episodes: int = 100  # in the fresh evaluation
     checkpoint: str = "best"
     milestone: tuple[int, float] | None = None  # seconds, and the evaluation due by then
@@ -49,7 +50,8 @@ class Task:
     by_role: bool = False  # each role's score is its lead over random play, in standard errors
     greedy: bool = True  # if not, the greedy score is shown beside the last of those
     sweep: str = ""  # the method of a `seedbed sweep`, whose best trial is judged
-    suite: bool = False  # `seedbed suite` trains and scores each seed, which is kept by itself
+    suite: bool = False  # `seedbed suite` trains and scores each seed
+    by_seed: bool = False  # its runs are long, so each seed is kept by itself
 
     @property
     def title(self) -> str:
@@ -102,18 +104,22 @@ _PONG = Task(
     "dqn",
     "ALE/Pong-v5",
     15,
-    "--target-return 17 --steps 700000",
-    seeds=2,
-    episodes=20,
+    seeds=3,
+    by_mean=True,
+    floor=12,
+    episodes=50,
     checkpoint="latest",
     flags="--preset atari-cpu",
+    by_seed=True,
 )
-_BOXING = replace(
-    _PONG,
-    name="atari-boxing",
-    env="ALE/Boxing-v5",
-    stop="--target-return 20 --steps 700000",
-    seeds=1,
+_BREAKOUT = Task(
+    "atari-breakout",
+    "dqn",
+    "ALE/Breakout-v5",
+    50,
+    episodes=50,
+    checkpoint="latest",
+    flags="--preset atari-cpu",
 )
 # Their target is for all of them together, in data_efficient.py.
 DATA_EFFICIENT = tuple(
@@ -127,6 +133,7 @@ DATA_EFFICIENT = tuple(
         flags="--preset data-efficient --deterministic --eval.episodes 0 --random-actions 0.001 "
         "--cores 1",
         suite=True,
+        by_seed=True,
     )
     for env in data_efficient.GAMES
 )
@@ -202,7 +209,8 @@ def _without_hindsight(task: Task, target: float | None) -> Task:
 
 TASKS = (
     _PONG,
-    _BOXING,
+    _BREAKOUT,
+    replace(_BREAKOUT, name="atari-boxing", env="ALE/Boxing-v5"),
     *(
         replace(_CARTPOLE, name=f"cartpole-{agent}", agent=agent, seeds=seeds)
         for agent, seeds in _CARTPOLE_SEEDS.items()

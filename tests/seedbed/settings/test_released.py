@@ -1,0 +1,70 @@
+"""A command that names a preset means for stored weights what it meant when they were trained."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from seedbed import plan
+from seedbed.plan import make_plan
+from seedbed.policy import read_policy
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+PONG = FIXTURES / "pong-tiny"  # trained by release 91e7dc0, with its atari-cpu
+NAMED = {"agent": {"name": "dqn"}, "env": {"id": "ALE/Pong-v5"}, "preset": "atari-cpu"}
+
+
+@pytest.fixture(autouse=True)
+def _without_a_probe(monkeypatch):
+    def not_installed(*_):
+        raise plan.NotInstalledError("The environment is on another machine.")
+
+    monkeypatch.setattr(plan, "Probe", not_installed)
+
+
+def stored_run(path, settings, origin=None):
+    shutil.copytree(FIXTURES / "format-1" / "dqn", path)
+    (path / "config.toml").write_text(tomli_w.dumps({"format_version": 1} | settings))
+    launch = {"format_version": 1, "command": "learner", "flags": {}, "restarts": 0}
+    (path / "launch.json").write_text(json.dumps(launch | ({"origin": origin} if origin else {})))
+    return {"out": str(path), "resume": True}
+
+
+def assert_is_the_releases(settings):
+    tree, then = settings.to_tree(), read_policy(PONG).settings
+    for table in ("agent", "env", "replay"):
+        now = json.loads(json.dumps(tree[table]))
+        assert {key: now[key] for key in then[table]} == then[table]
+    assert (settings.agent.optimiser, settings.agent.gap_cost) == ("adam", 0)
+    assert (settings.run.envs, settings.run.steps) == (16, 700_000)
+
+
+def test_the_releases_policy_starts_a_run_with_the_preset_that_it_had():
+    assert_is_the_releases(make_plan("learner", NAMED | {"start_from": str(PONG)}).settings)
+
+
+def test_the_releases_run_resumes_with_the_preset_that_it_had(out):
+    resuming = stored_run(out, read_policy(PONG).settings)
+    assert_is_the_releases(make_plan("learner", NAMED | resuming).settings)
+
+
+def test_todays_policy_starts_a_run_with_todays_preset(untrained):
+    policy = untrained("dqn", "ALE/Pong-v5")
+    assert make_plan("learner", NAMED | {"start_from": policy}).settings.agent.torso == "pooled"
+
+
+def test_a_runs_own_preset_undoes_only_what_its_user_gave(out):
+    tree = make_plan("learner", NAMED).settings.to_tree()
+    preset = dict(tree["agent"])
+    tree["agent"] |= {"discount": 0.5, "n_step": 9}  # the second as if the preset had changed since
+    resuming = stored_run(out, tree, {"preset": "atari-cpu", "given": ["agent.discount"]})
+    agent = make_plan("learner", NAMED | resuming).settings.agent
+    assert (agent.discount, agent.n_step) == (preset["discount"], 9)
+
+
+@pytest.mark.parametrize(("env", "has_lives"), [("ALE/Pong-v5", True), ("CarRacing-v3", False)])
+def test_atari_cpu_still_serves_games_without_lives(env, has_lives):
+    settings = make_plan("learner", NAMED | {"env": {"id": env}}).settings
+    assert settings.env["life_signal"] == has_lives
