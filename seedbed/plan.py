@@ -20,7 +20,7 @@ from seedbed.settings.launch_config import REMEMBERED, LaunchConfig, ReplayLaunc
 from seedbed.settings.layers import LIMITS, Layer, dotted, merged, normalised, read_toml
 from seedbed.settings.presets import choose_preset, fitted_to, load_preset
 from seedbed.settings.ray_flag import require_ray
-from seedbed.settings.released import preset_as_released, preset_over_run
+from seedbed.settings.released import preset_over_policy, preset_over_run
 from seedbed.settings.resolve import require_allowed_agent, require_known, to_settings
 from seedbed.settings.starting_policy import inherited_settings, require_same_spaces
 from seedbed.settings.values import build, convert, field_types
@@ -180,8 +180,9 @@ def _plan_new(
 
     def layer_with(preset: str) -> Layer:
         """A policy's settings outrank a preset, unless the user has named that."""
-        is_released = start and launch.preset and "self_play" not in start.settings
-        loaded = (preset_as_released if is_released else load_preset)(agent, preset)
+        loaded = load_preset(agent, preset)
+        if start and launch.preset:
+            loaded = preset_over_policy(agent, preset, start.settings)
         below = [fitted_to(env_id, loaded), inherited]
         implied = added_to_agent_since(start.settings) if start else implied_by(agent, given)
         return merged(*(below[::-1] if launch.preset else below), implied, defaults, given)

@@ -41,7 +41,8 @@ def differences(runs: Sequence[Settings]) -> dict[str, list[str]]:
 
 def completed(runs: Sequence[Settings]) -> list[dict[str, Any]]:
     """A run that lacks a setting is older than it, and agrees with one that has it turned off."""
-    off = {key: value for run in runs for key, value in run.items() if not value}
+    items = (item for run in runs for item in run.items())
+    off = dict(item for item in items if not item[1] or item == ("agent.optimiser", "adam"))
     return [{**off, **run} for run in runs]
 
 

@@ -1,12 +1,12 @@
 """Which of a run's settings its user chose. Today's presets cannot tell, since presets change."""
 
+import functools
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from seedbed.settings.layers import LIMITS
-from seedbed.settings.released import released_presets
 
 Flat = dict[str, Any]
 
@@ -36,10 +36,16 @@ def _origin_in_suite(run: Path) -> Flat | None:
 
 def _origin_by_released_presets(settings: Flat) -> Flat:
     """The differences from the nearest one. An agent of the user's own has none."""
-    stored = released_presets().get(settings["agent.name"], {})
+    stored = _released_presets().get(settings["agent.name"], {})
     presets = (stored["vector"] | own for own in stored.values())
     differing = (
         [key for key, value in preset.items() if settings.get(key, value) != value]
         for preset in presets
     )
     return {"given": min(differing, key=len, default=[])}
+
+
+@functools.cache
+def _released_presets() -> dict[str, dict[str, Flat]]:
+    """By agent: every setting under `vector`, and how each other preset differs from that."""
+    return json.loads(Path(__file__).with_name("released_presets.json").read_bytes())

@@ -1,7 +1,7 @@
 """Settings that follow from others, and that a preset must therefore not decide."""
 
 from seedbed.settings.layers import Layer
-from seedbed.settings.values import convert, field_types
+from seedbed.settings.values import convert
 from seedbed_learner.agents.registry import BUILT_IN, built_in_base, find_agent
 
 # Presets turn these on. What was stored before they existed was trained without them.
@@ -26,10 +26,16 @@ def added_since(stored: Layer) -> Layer:
 
 def added_to_agent_since(stored: Layer) -> Layer:
     """Those of [agent], which a policy's weights depend on."""
-    agent = stored.get("agent", {})
-    if agent.get("name") not in BUILT_IN:
+    name = stored.get("agent", {}).get("name")
+    return added_to_agent(name, stored) if name in BUILT_IN else {}
+
+
+def added_to_agent(name: str, stored: Layer) -> Layer:
+    """Also for a subclass of a built-in agent, whose module this imports."""
+    if (base := built_in_base(name)) is None:
         return {}
-    absent = field_types(find_agent(agent["name"]).Config).keys() - agent.keys()
+    own, inherited = (find_agent(each).Config.__dataclass_fields__ for each in (name, base))
+    absent = {key for key in inherited if own.get(key) is inherited[key]} - stored["agent"].keys()
     return {"agent": {key: value for key, value in _ADDED.items() if key in absent}}
 
 

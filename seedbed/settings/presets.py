@@ -16,20 +16,24 @@ from seedbed_protos.settings import SettingError, did_you_mean
 from seedbed_protos.spec import EnvSpec
 
 _FOLDER = Path(__file__).parent.parent / "presets"
+_RELEASED = _FOLDER / "91e7dc0"  # that release's files, which never change
 _DEFAULT_LIMIT = {"steps": 1_000_000}
 _LARGE_IMAGE_SIDE = 36  # the smallest image side that the Nature CNN accepts
 
 
-def presets_of(agent: str) -> dict[str, Layer]:
+def presets_of(agent: str, as_released: bool = False) -> dict[str, Layer]:
     """A subclass's own presets come first, and lie over those of the same name that it inherits."""
     if agent in BUILT_IN:
-        return tomllib.loads((_FOLDER / f"{agent}.toml").read_text())
+        presets = tomllib.loads((_FOLDER / f"{agent}.toml").read_text())
+        if as_released and (file := _RELEASED / f"{agent}.toml").exists():
+            presets |= tomllib.loads(file.read_text())
+        return presets
     presets = _from_built_in_base(agent)
     for base in reversed(find_agent(agent).__mro__):
         own = _checked(agent, vars(base).get("presets", {}))
         own = {name: merged(presets.get(name, {}), preset) for name, preset in own.items()}
         presets = own | {name: preset for name, preset in presets.items() if name not in own}
-    return presets
+    return presets | {"vector": {}} if as_released else presets  # the only one then, and empty
 
 
 def _from_built_in_base(agent: str) -> dict[str, Layer]:
@@ -90,8 +94,8 @@ def _matches(env_id: str, pattern: str) -> bool:
     return fnmatchcase(env_id if ":" in pattern else env_id.rpartition(":")[2], pattern)
 
 
-def load_preset(agent: str, name: str) -> Layer:
-    return merged(_DEFAULT_LIMIT, _extended(agent, presets_of(agent), name, ()))
+def load_preset(agent: str, name: str, as_released: bool = False) -> Layer:
+    return merged(_DEFAULT_LIMIT, _extended(agent, presets_of(agent, as_released), name, ()))
 
 
 def fitted_to(env_id: str, preset: Layer) -> Layer:

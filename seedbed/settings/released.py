@@ -1,47 +1,31 @@
-"""Presets change, so one that is named again means for a stored run what it meant at first."""
+"""Presets change, so one that is named again means for stored weights what it meant at first."""
 
-import functools
-import json
-from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
-from seedbed.settings.layers import LIMITS, Layer, dotted, merged
+from seedbed.settings.layers import LIMITS, Layer, dotted
 from seedbed.settings.presets import load_preset
 
 
-@functools.cache
-def released_presets() -> dict[str, dict[str, dict[str, Any]]]:
-    """By agent: every setting under `vector` in release 91e7dc0, and how each other one differs."""
-    return json.loads(Path(__file__).with_name("released_presets.json").read_bytes())
-
-
-def preset_as_released(agent: str, name: str) -> Layer:
-    """The settings that today's preset names, with the release's values if it had that preset."""
-    today, presets = load_preset(agent, name), released_presets().get(agent, {})
-    if name not in presets:
-        return today
-    then = presets["vector"] | presets[name]
-    named = dotted(today).keys() & then.keys()
-    return merged(_nested({key: then[key] for key in named}), then["budget"])
+def preset_over_policy(agent: str, name: str, stored: Layer) -> Layer:
+    """As in release 91e7dc0, if a policy with these settings began there."""
+    today, then = load_preset(agent, name), load_preset(agent, name, as_released=True)
+    torso, now, was = (each.get("agent", {}).get("torso") for each in (stored, today, then))
+    # Resuming completes a run's settings, and then only its network shows where it began.
+    return then if "self_play" not in stored or torso == was != now else today
 
 
 def preset_over_run(agent: str, name: str, origin: dict[str, Any]) -> Layer:
     """A run holds the preset that it began with, so that can only undo what the user gave."""
     if not origin:  # the release wrote none
-        return preset_as_released(agent, name)
+        return load_preset(agent, name, as_released=True)
     preset = load_preset(agent, name)
-    return _only(preset, origin.get("given", ())) if origin.get("preset") == name else preset
-
-
-def _only(layer: Layer, keys: Collection[str]) -> Layer:
-    kept = {*keys, *LIMITS} if set(keys) & set(LIMITS) else keys
-    return _nested({key: value for key, value in dotted(layer).items() if key in kept})
-
-
-def _nested(flat: dict[str, Any]) -> Layer:
+    if origin.get("preset") != name:
+        return preset
+    given = set(origin.get("given", ()))
+    undone = given.union(LIMITS) if given.intersection(LIMITS) else given
     layer: Layer = {}
-    for key, value in flat.items():
-        table, _, name = key.rpartition(".")
-        (layer.setdefault(table, {}) if table else layer)[name] = value
+    for key, value in dotted(preset).items():
+        if key in undone:
+            table, _, setting = key.rpartition(".")
+            (layer.setdefault(table, {}) if table else layer)[setting] = value
     return layer

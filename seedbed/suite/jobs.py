@@ -2,16 +2,19 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from seedbed.evaluation.reference_scores import ATARI_5_WEIGHTS, atari_references
 from seedbed.plan import make_plan
 from seedbed.settings.config_files import read_run_config
-from seedbed.settings.implied import added_since
+from seedbed.settings.implied import added_since, added_to_agent
 from seedbed.settings.layers import CIRCUMSTANCES, LIMITS, TABLES, Layer, dotted, merged
 from seedbed.settings.resolve import named_modules
 from seedbed.settings.values import convert, flag
+from seedbed_actor.envs.ids import is_atari
 from seedbed_learner.storage.files import FORMAT_VERSION, replace_text, require_known_format
 from seedbed_learner.storage.run_folder import holds_run, read_final_evaluation
 from seedbed_protos.settings import SettingError
@@ -56,13 +59,22 @@ class Job:
         return limits | {"episodes": self.episodes} | chance
 
     def settings_of_other_seeds(self) -> Layer:
-        """Those of the first that has begun, since a preset may have changed since then."""
+        """Those of the first that has begun, since a preset may have changed since then.
+
+        Atari games share a preset and a score, so any of them stands for one that has not begun.
+        """
         out = Path(self.out)
-        begun = (each for each in sorted(out.parent.glob("seed-*")) if holds_run(each))
+        begun: Iterator[Path] = filter(holds_run, sorted(out.parent.glob("seed-*")))
+        if is_atari(self.flags["env"]["id"]):
+            games = filter(holds_run, sorted(out.parents[1].glob("*/seed-*")))
+            begun = chain(begun, (x for x in games if is_atari(read_run_config(x)["env"]["id"])))
         if holds_run(out) or not (first := next(begun, None)):
             return {}
         stored = read_run_config(first)
-        stored = merged(stored, added_since(stored))
+        # The user has named this agent, so its module may be imported.
+        stored = merged(
+            stored, added_since(stored), added_to_agent(self.flags["agent"]["name"], stored)
+        )
         layer = {key: stored[key] for key in ("envs", *LIMITS) if key in stored}
         for name in stored.keys() & TABLES:
             layer[name] = {

@@ -60,6 +60,8 @@ def test_a_suite_goes_on(stored, out, capsys):
     for table in ("agent", "replay"):
         assert new[table].items() >= old[table].items()
     assert not new["agent"]["normalise_rewards"]  # which today's preset turns on
+    assert main(["report", str(out), "--json"]) == 0
+    assert [run["differences"] for run in json.loads(capsys.readouterr().out)["runs"]] == [{}, {}]
 
 
 def test_a_report_has_the_same_scores(release, stored, capsys):
@@ -71,8 +73,16 @@ def test_a_report_has_the_same_scores(release, stored, capsys):
     assert all(a.items() >= b.items() for a, b in zip(now["runs"], then["runs"], strict=True))
 
 
+def test_the_releases_presets_are_kept_as_they_were(release):
+    def files(folder):
+        return {path.name: path.read_text() for path in folder.glob("*.toml")}
+
+    kept = files(Path(seedbed.__file__).parent / "presets" / "91e7dc0")
+    assert kept == files(release.source / "seedbed" / "presets")
+
+
 def test_the_report_knows_the_releases_presets(release):
-    table = Path(seedbed.__file__).parent / "settings" / "released_presets.json"
+    table = Path(seedbed.__file__).parent / "report" / "released_presets.json"
     assert release.run(SUPPORT / "released_presets.py") == table.read_text()
 
 

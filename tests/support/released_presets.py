@@ -1,4 +1,4 @@
-"""Run by release 91e7dc0, this prints its presets as seedbed/settings/released_presets.json."""
+"""Run by release 91e7dc0, this prints its presets as seedbed/report/released_presets.json."""
 
 import json
 from pathlib import Path

@@ -91,7 +91,7 @@ class BTR(DQN):
                 targets = self._munchausen_targets(batch, returns.mean(1), next_returns)
             else:
                 best = row_of_action(next_returns.mT, self.next_action(batch, next_q))
-                reward = self.less_gap_cost(batch, returns.mean(1))
+                reward = self._less_gap_cost(batch, returns.mean(1))
                 targets = reward.unsqueeze(1) + batch.discount.unsqueeze(1) * best
         predictions = row_of_action(returns.mT, batch.action)
         if fractions is None:

@@ -226,12 +226,12 @@ class DQN(BuiltInAgent):
             next_q = self.target_output(batch)
             next_action = self.next_action(batch, next_q)
         q = self.network(batch.observation, Noise.PER_BATCH)
-        reward = self.less_gap_cost(batch, q)
+        reward = self._less_gap_cost(batch, q)
         errors = q_learning_errors(q, batch.action, reward, batch.discount, next_q, next_action)
         return Losses(huber(errors), errors.detach().abs(), next_q)
 
     @torch.no_grad()
-    def less_gap_cost(self, batch: Transitions, q: Tensor) -> Tensor:
+    def _less_gap_cost(self, batch: Transitions, q: Tensor) -> Tensor:
         """The rewards [B] of advantage learning (Bellemare et al., arXiv 1512.04860)."""
         if not self.config.gap_cost:
             return batch.reward

@@ -103,7 +103,7 @@ class Rainbow(DQN):
         logits = network.logits(batch.observation, Noise.PER_BATCH)
         reward = batch.reward
         if self.config.gap_cost:
-            reward = self.less_gap_cost(batch, network.expectation(logits.detach()))
+            reward = self._less_gap_cost(batch, network.expectation(logits.detach()))
         losses = categorical_losses(
             network.support,
             logits,

@@ -102,6 +102,12 @@ def test_each_agents_atari_network_agrees(command, untrained, agent):
 
 
 @pytest.mark.slow
+def test_the_pooled_torso_agrees(command, untrained):
+    policy = untrained("dqn", "ALE/Assault-v5", {"torso": "pooled"}, image_size=[42, 50])
+    assert compare(command, policy, least_actions=1)[-1] == "state"
+
+
+@pytest.mark.slow
 def test_the_shipped_pong_policy_agrees_and_scores_on_a_bare_emulator(command):
     assert compare(command, SUPPORT.parents[1] / "policies" / "pong") == ["observation", "state"]
     model = onnxruntime.InferenceSession("model.onnx")

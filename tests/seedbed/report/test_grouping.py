@@ -10,10 +10,10 @@ import pytest
 import seedbed
 from seedbed.objects import with_named_objects
 from seedbed.plan import make_plan
-from seedbed.settings.released import released_presets
+from seedbed.report import changes
 from written_runs import noted, write_run
 
-RELEASED = released_presets()["ppo"]
+RELEASED = json.loads(Path(changes.__file__).with_name("released_presets.json").read_text())["ppo"]
 PRESETS = {
     task: {
         key.removeprefix("agent."): value

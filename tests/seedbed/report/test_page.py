@@ -62,7 +62,7 @@ def test_two_presets_and_awkward_runs_make_a_readable_page(open_report):
 
     assert_readable(page)
     assert page.locator(".legend").first.inner_text().split("\n") == ["dqn", "dqn preset=atari-cpu"]
-    assert ["agent.batch_size", "128", "64"] in rows(page, ".differences")
+    assert ["agent.n_step", "8", "4"] in rows(page, ".differences")
     assert "with different budgets" in page.locator("#improvements").inner_text()
     assert "3 seeds run narrow" in page.locator("#notes").inner_text()
     assert "no curve of returns for <b>$odd_$</b>." in page.locator(".task").last.inner_text()

@@ -10,6 +10,8 @@ import tomli_w
 from seedbed import plan
 from seedbed.plan import make_plan
 from seedbed.policy import read_policy
+from seedbed.settings.released import preset_over_policy
+from seedbed.suite.jobs import Job
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 PONG = FIXTURES / "pong-tiny"  # trained by release 91e7dc0, with its atari-cpu
@@ -48,6 +50,36 @@ def test_the_releases_policy_starts_a_run_with_the_preset_that_it_had():
 def test_the_releases_run_resumes_with_the_preset_that_it_had(out):
     resuming = stored_run(out, read_policy(PONG).settings)
     assert_is_the_releases(make_plan("learner", NAMED | resuming).settings)
+
+
+@pytest.mark.parametrize("agent", ["dqn", "agent_with_flags:Flagged"])
+def test_the_releases_suite_goes_on_to_another_game_as_it_began(out, agent):
+    settings = read_policy(PONG).settings
+    settings["agent"]["name"] = agent
+    stored_run(out / "Pong" / "seed-0", settings)
+    flags = NAMED | {"agent": {"name": agent}, "env": {"id": "ALE/Boxing-v5"}}
+    job = Job("", str(out / "Boxing" / "seed-0"), flags, 1, [])
+    planned = make_plan("learner", flags, job.settings_of_other_seeds()).settings
+    assert planned.env["id"] == "ALE/Boxing-v5"
+    assert (planned.agent.torso, planned.agent.optimiser) == ("tiny", "adam")
+    assert (planned.agent.gap_cost, planned.env["life_signal"]) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("agent", "preset"), [("dqn", "atari-cpu"), ("agent_with_flags:Flagged", "vector")]
+)
+def test_the_releases_preset_leaves_alone_what_it_did_not_name(out, agent, preset):
+    settings = read_policy(PONG).settings
+    settings["agent"]["name"], settings["env"]["life_signal"] = agent, True
+    flags = NAMED | {"agent": {"name": agent}, "preset": preset}
+    planned = make_plan("learner", flags | stored_run(out, settings)).settings
+    assert (planned.agent.batch_size, planned.agent.optimiser) == (64, "adam")
+    assert planned.env["life_signal"]
+
+
+def test_a_policy_of_the_release_is_known_by_its_torso_after_a_resume():
+    completed = read_policy(PONG).settings | {"self_play": {"share": 0.0}}
+    assert preset_over_policy("dqn", "atari-cpu", completed)["agent"]["torso"] == "tiny"
 
 
 def test_todays_policy_starts_a_run_with_todays_preset(untrained):
