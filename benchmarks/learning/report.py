@@ -76,7 +76,7 @@ def draw(results: Results, path: Path) -> None:
 
 
 def draw_atari(results: Results, path: Path) -> None:
-    """The README's picture: each seed's curve, and its score with the time that it took."""
+    """The README's picture: each seed's curve, and its score with the CPU time that it took."""
     tasks = [task for task in TASKS if task.name.startswith("atari") and task.name in results]
     if not tasks:
         return
@@ -87,11 +87,11 @@ def draw_atari(results: Results, path: Path) -> None:
         for result in results[task.name]:
             colour = f"C{result.seed}"
             axes.plot(*zip(*result.curve, strict=True), color=colour)
-            label = f"{result.fresh[0]:+.1f} after {result.seconds / 60:.1f} min"
+            label = f"{result.fresh[0]:.1f} in {(result.cpu_seconds or 0) / 60:.0f} CPU min"
             axes.plot(
                 result.steps, result.fresh[0], "osD^v"[result.seed % 5], color=colour, label=label
             )
-        axes.legend(title=f"{task.episodes} fresh games", loc="best")
+        axes.legend(title=f"{task.episodes} fresh games", loc="lower right", fontsize="small")
     _save(figure, path, dpi=100)
 
 
