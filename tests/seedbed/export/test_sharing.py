@@ -133,7 +133,7 @@ def test_a_policy_that_does_not_fit_is_refused(untrained, command, out, words, p
 )
 def test_pongs_policies_still_win(command, folder):
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
-    result = command("eval", folder, "--json", "--episodes=2")
+    result = command("eval", folder, "--json", "--episodes=4")
     assert min(result["returns"]) > 0
     assert result["mean_return"] >= 10
 
