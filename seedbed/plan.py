@@ -180,9 +180,10 @@ def _plan_new(
 
     def layer_with(preset: str) -> Layer:
         """A policy's settings outrank a preset, unless the user has named that."""
-        loaded = load_preset(agent, preset)
         if start and launch.preset:
             loaded = preset_over_policy(agent, preset, start.settings)
+        else:
+            loaded = load_preset(agent, preset)
         below = [fitted_to(env_id, loaded), inherited]
         implied = added_to_agent_since(start.settings) if start else implied_by(agent, given)
         return merged(*(below[::-1] if launch.preset else below), implied, defaults, given)

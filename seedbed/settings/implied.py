@@ -2,7 +2,7 @@
 
 from seedbed.settings.layers import Layer
 from seedbed.settings.values import convert
-from seedbed_learner.agents.registry import BUILT_IN, built_in_base, find_agent
+from seedbed_learner.agents.registry import BUILT_IN, built_in_base, inherited_keys
 
 # Presets turn these on. What was stored before they existed was trained without them.
 _ADDED = {
@@ -32,10 +32,7 @@ def added_to_agent_since(stored: Layer) -> Layer:
 
 def added_to_agent(name: str, stored: Layer) -> Layer:
     """Also for a subclass of a built-in agent, whose module this imports."""
-    if (base := built_in_base(name)) is None:
-        return {}
-    own, inherited = (find_agent(each).Config.__dataclass_fields__ for each in (name, base))
-    absent = {key for key in inherited if own.get(key) is inherited[key]} - stored["agent"].keys()
+    absent = inherited_keys(name) - stored["agent"].keys()
     return {"agent": {key: value for key, value in _ADDED.items() if key in absent}}
 
 

@@ -11,7 +11,7 @@ from seedbed.settings.layers import Layer, merged, normalised
 from seedbed.settings.resolve import require_known
 from seedbed_actor.envs.config import ATARI_SETTINGS
 from seedbed_actor.envs.ids import is_atari
-from seedbed_learner.agents.registry import BUILT_IN, built_in_base, find_agent
+from seedbed_learner.agents.registry import BUILT_IN, built_in_base, find_agent, inherited_keys
 from seedbed_protos.settings import SettingError, did_you_mean
 from seedbed_protos.spec import EnvSpec
 
@@ -40,11 +40,10 @@ def _from_built_in_base(agent: str) -> dict[str, Layer]:
     """Without the settings that the subclass's Config declares anew, whose defaults must hold."""
     if (base := built_in_base(agent)) is None:
         return {"vector": {}}
-    own, inherited = (find_agent(each).Config.__dataclass_fields__ for each in (agent, base))
-    presets = presets_of(base)
+    inherited, presets = inherited_keys(agent), presets_of(base)
     for preset in presets.values():
         table = preset.get("agent", {})
-        preset["agent"] = {key: table[key] for key in table if own.get(key) is inherited[key]}
+        preset["agent"] = {key: table[key] for key in table if key in inherited}
     return presets
 
 

@@ -56,7 +56,7 @@ class DQNConfig(QConfig):
         at_most=1,
     )
     optimiser: Literal["adam", "soap"] = setting(
-        "adam", "soap is Adam in each layer's eigenbasis: it learns more from a costlier update."
+        "adam", "soap is Adam in each layer's eigenbasis, at a higher cost an update."
     )
     gap_cost: float = setting(
         0.0,

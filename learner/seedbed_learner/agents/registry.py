@@ -48,6 +48,14 @@ def built_in_base(name: str) -> str | None:
     return next(filter(None, bases), None)
 
 
+def inherited_keys(name: str) -> set[str]:
+    """The settings of `built_in_base` that this agent's Config does not declare anew."""
+    if (base := built_in_base(name)) is None:
+        return set()
+    own, inherited = (find_agent(each).Config.__dataclass_fields__ for each in (name, base))
+    return {key for key in inherited if own.get(key) is inherited[key]}
+
+
 def ignored_defaults(name: str) -> list[str]:
     """Settings that a Config assigns anew in a way that a dataclass does not see."""
     config, ignored = find_agent(name).Config, []

@@ -70,7 +70,7 @@ class RunningMoments(nn.Module):
     def observe(self, values: Tensor) -> None:
         """Add float32 [N, *shape], N > 0."""
         values = self._without_outliers(values, None)
-        if values.dim() > 3:  # on a few large images, `var_mean` takes 30 times as long
+        if values.dim() > 3:  # on a few large images, `var_mean` is much slower
             mean = values.mean(0)
             variance = (values - mean).square_().mean(0)
         else:
